@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raylog_otel.records import SEVERITIES, SOURCES, UNSET
+from raylog_otel.records import SEVERITIES, UNSET
+from raylog_otel.schema import FILE_SOURCES
 
 PREFIX = "RAYLOG_OTEL_"
 
@@ -78,8 +79,8 @@ def _absolute(text: str) -> str:
 
 
 def _source(text: str) -> str:
-    if text.lower() not in SOURCES:
-        raise ValueError(f"use one of {', '.join(SOURCES)}")
+    if text.lower() not in FILE_SOURCES:
+        raise ValueError(f"use one of {', '.join(FILE_SOURCES)}")
     return text.lower()
 
 

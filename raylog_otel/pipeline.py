@@ -1,42 +1,43 @@
-"""The stages between reading and encoding: frame, parse, attribute, mask and filter."""
+"""The stages between reading and encoding, in their order."""
 
 import logging
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from raylog_otel.attribute import copies, resources
-from raylog_otel.attribute.attribution import Attribution
-from raylog_otel.attribute.questions import NOBODY, Owner
+from raylog_otel.attribute.attribution import Attribution, Run
+from raylog_otel.attribute.index import OwnerIndex
+from raylog_otel.attribute.owners import NOBODY
 from raylog_otel.config import Settings
-from raylog_otel.node.identity import Roster
-from raylog_otel.parse import blocks, events, logs, markers, parts, volume
-from raylog_otel.parse.accelerators import Failures
-from raylog_otel.parse.dialects import RAW, dialects
-from raylog_otel.parse.framing import frame
-from raylog_otel.parse.logs import Kind, Log
-from raylog_otel.parse.memo import Memo
-from raylog_otel.parse.secrets import Masker
-from raylog_otel.parse.selection import Selection
-from raylog_otel.parse.stamps import Clock, file_stamp
-from raylog_otel.records import (
-    MAX_ATTRIBUTES,
-    MAX_BODY_BYTES,
-    Batch,
-    Chunk,
-    Part,
-    Record,
-    Step,
-)
+from raylog_otel.evidence.file_times import FileTimes
+from raylog_otel.evidence.gcs import Gcs
+from raylog_otel.evidence.reader import EvidenceReader
+from raylog_otel.knowledge import files
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.node.identity import SessionNodes
+from raylog_otel.node.log_paths import LogPaths
+from raylog_otel.parse import terminal
+from raylog_otel.parse.blocks import name_exceptions
+from raylog_otel.parse.framing import frame, split_long
+from raylog_otel.parse.readers import RAW, dialects
+from raylog_otel.parse.state import ParserState
+from raylog_otel.parse.timeline import Starts
+from raylog_otel.parse.timestamps import Clock, Zone, name_time
+from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Step
+from raylog_otel.schema import Attr, Tag
+from raylog_otel.transform.events import EventRecogniser, shorten_reasons
+from raylog_otel.transform.filters import Filters
+from raylog_otel.transform.masking import Masker
 
 _RETRY_S = 0.1
 # Beside the node's resource: two ids, seven of the file, an offset, a part, and an event's facts.
 _OTHER_ATTRIBUTES = 18
+_WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
-_describe = lru_cache(maxsize=1024)(logs.describe)
+_describe = lru_cache(maxsize=1024)(files.describe)
 
 
 class Pipeline:
@@ -51,144 +52,169 @@ class Pipeline:
         session_dir: Path,
         tpu_dir: Path | None,
         settings: Settings,
-        roster: Roster,
+        nodes: SessionNodes,
         *,
         live: bool,
+        zone: Zone = None,
     ) -> None:
         logs_dir = (session_dir / "logs").resolve()
-        self._settings = settings
-        self._selection = Selection(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
-        self._attribution = Attribution(str(logs_dir), roster, live)
-        self._masker = Masker(settings.mask, settings.mask_pattern)
-        self._failures = Failures()
-        self._has_faulted = False
-        max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(roster.own.resource), 14)
+        self._settings, self._zone = settings, zone
+        self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
+        self._index = OwnerIndex(zone)
+        self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
+        self._gcs = Gcs(self._index)
+        max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
         self._dialects = dialects(max_fields, settings.keep_copies)
-        self.folders = self._selection.folders
+        self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
+        self._events = EventRecogniser(self._index)
+        self._masker = Masker(settings.mask, settings.mask_pattern)
+        self._session_start = _session_start(nodes, zone)
+        self._has_faulted = False
+        self.folders = self._paths.folders
+        self.file_times = FileTimes(logs_dir, zone, live=live)
 
-    @property
-    def roster(self) -> Roster:
-        return self._attribution.roster
-
-    @roster.setter
-    def roster(self, roster: Roster) -> None:
-        self._attribution.roster = roster
+    def set_nodes(self, nodes: SessionNodes) -> None:
+        self._attribution.nodes = nodes
+        self._session_start = _session_start(nodes, self._zone)
 
     def identify(self, path: str) -> Part | None:
         """The log that a file in `folders` is a part of. An excluded file is still evidence."""
-        part = self._selection.part(path)
+        part = self._paths.part(path)
         if part is None:
             return None
-        self._attribution.scout.notice(path, logs.describe(part.log))
-        return None if self._selection.excludes(path, part) else part
+        self._evidence.notice(path, files.describe(part.log))
+        return None if self._paths.excludes(path, part) else part
 
-    def learn(self, now: float) -> None:
-        self._attribution.learn(now)
+    def poll_gcs(self, now: float) -> None:
+        self._gcs.poll(self._attribution.nodes, now)
 
     def process(self, chunk: Chunk, now: float) -> Step:
+        """Reads the evidence, which is all the I/O there is, and then runs the stages."""
         log = _describe(chunk.log)
         try:
-            self._attribution.prepare(log, chunk, now)
-            return self._parsed(log, chunk, now)
+            self._evidence.prepare(log, chunk, self._attribution.nodes, now)
+            starts = self._starts(log)
+            if log.kind in _WITH_PRINTS and not chunk.parser_state:
+                starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))
+            return self._run_stages(log, chunk, starts, now)
         except Exception:
             if not self._has_faulted:
                 _log.exception("a line of %s cannot be parsed and is shipped as it is", log.name)
             self._has_faulted = True
         return self._around_fault(log, chunk, now)
 
+    def _run_stages(self, log: LogInfo, chunk: Chunk, starts: Starts, now: float) -> Step:
+        state = ParserState.loads(chunk.parser_state)
+        filters = Filters(log, state, self._settings, self._index)
+        owner = self._attribution.of_log(log, state)
+        if self._attribution.must_wait(owner, chunk, None, now):
+            return Step([], 0, chunk.parser_state, _RETRY_S)
+
+        # Frame and parse.
+        clock = self._clock(log, chunk.marks[-1].time, state.timeline.last)
+        frames = frame(chunk, self._dialects[log.kind], clock, state.rest)
+        state.rest = frames.rest
+        state.timeline.place(log.key, frames.records, chunk, starts)
+        records = filters.without_noise(chunk.data, frames)
+        name_exceptions(chunk.data, records)
+
+        # Attribute. If a record has to wait for its owner, only those before it go on.
+        runs = []
+        for run in self._attribution.assign(log, chunk, records, state):
+            if self._attribution.must_wait(run.owner, chunk, run.records[0], now):
+                if end := run.records[0].offset:
+                    return self._run_stages(log, _cut(chunk, end), starts, now)
+                return Step([], 0, chunk.parser_state, _RETRY_S)
+            runs.append(run)
+        records = [record for run in runs for record in run.records]
+
+        # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
+        events = self._events.recognise(log, chunk, records, owner)
+        runs = [run._replace(records=filters.select(run.records)) for run in runs]
+        state.in_key = self._masker.mask(chunk.data, records, state.in_key, bool(events))
+        shorten_reasons(events)
+
+        batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
+        return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped)
+
+    def stamps(
+        self, name: str, data: bytes, written: int, start: int, end: int
+    ) -> Iterator[tuple[int, int]]:
+        """The index and time of each stamped line that begins in `data[start:end]`.
+
+        It changes nothing, and lets an old backlog be put in order before it is processed.
+        """
+        log = _describe(name)
+        dialect, clock = self._dialects[log.kind], self._clock(log, written, 0)
+        first, last = self._starts(log).possible(written)
+        while start < end:
+            line_end = data.find(b"\n", start) + 1 or len(data)
+            record = dialect.read(terminal.clean(data[start:line_end].rstrip(b"\n")), clock)
+            if record and first < record.time <= last:
+                yield start, min(record.time, written)
+            start = line_end
+
     def close(self) -> None:
-        self._attribution.close()
+        self._gcs.close()
 
-    def _parsed(self, log: Log, chunk: Chunk, now: float) -> Step:
-        attribution, settings = self._attribution, self._settings
-        memo = Memo.loads(chunk.memo)
-        owner = attribution.of_log(log, memo)
-        if attribution.must_wait(owner, chunk, None, now):
-            return Step([], 0, chunk.memo, _RETRY_S)
-
-        frames = frame(chunk, self._dialects[log.kind], self._clock(log, chunk, memo), memo.rest)
-        memo.rest = frames.rest
-        memo.timeline.place(log.key, frames.records, chunk.marks, self.roster.own.started_ns)
-        dropped = Counter({"copy": frames.echoes} if frames.echoes else ())
-        records = volume.apply(
-            volume.built_in_rules(log, chunk.data, frames.records, settings),
-            frames.records,
-            dropped,
-        )
-        if not settings.keep_copies:
-            records = volume.apply(copies.rules(log, memo, attribution.ledger), records, dropped)
-        blocks.name_exceptions(chunk.data, records)
-        self._failures.recognise(log, owner.job_id, chunk, records)
-        memo.in_key = self._masker.mask(chunk.data, records, memo.in_key)
-        records = events.recognise(log.kind, records)
-
-        batches: list[Batch] = []
-        for run in markers.runs(chunk, records, memo):
-            for owner, owned in attribution.assign(log, chunk, run, memo):
-                if attribution.must_wait(owner, chunk, owned[0], now):
-                    return self._up_to(owned[0].offset, log, chunk, now)
-                kept = volume.apply(volume.chosen_rules(log, memo, settings), owned, dropped)
-                batches += self._batches(log, chunk, owner, kept, memo)
-        return Step(batches, frames.consumed, memo.dumps(), frames.wait_s, dropped)
-
-    def _up_to(self, end: int, log: Log, chunk: Chunk, now: float) -> Step:
-        """The step for the records before one that has to wait."""
-        if not end:
-            return Step([], 0, chunk.memo, _RETRY_S)
-        return self._parsed(log, _cut(chunk, end), now)
-
-    def _around_fault(self, log: Log, chunk: Chunk, now: float) -> Step:
+    def _around_fault(self, log: LogInfo, chunk: Chunk, now: float) -> Step:
         """A bug in a parser costs one line its parsing: halve the chunk until it is alone."""
         data = chunk.data
         first_end = data.find(b"\n") + 1 or len(data)
         if first_end < len(data):
             half = data.rfind(b"\n", 0, len(data) // 2) + 1
             return replace(self.process(_cut(chunk, max(half, first_end)), now), retry_s=0.0)
-        memo, owner = Memo(), NOBODY
+        state, owner = ParserState(), NOBODY
         with suppress(Exception):
-            memo = Memo.loads(chunk.memo)
-            owner = self._attribution.of_log(log, memo)
-        frames = frame(chunk, RAW, Clock(0))
-        memo.timeline.place(log.key, frames.records, chunk.marks, 0)
+            state = ParserState.loads(chunk.parser_state)
+            owner = self._attribution.of_log(log, state)
+        frames = frame(chunk, RAW, Clock(self._zone, 0))
+        state.rest = frames.rest
+        state.timeline.place(log.key, frames.records, chunk, Starts())
         self._masker.mask(data, frames.records, in_key=False)
-        memo.rest = frames.rest
-        batches = self._batches(log, chunk, owner, frames.records, memo)
-        return Step(batches, frames.consumed, memo.dumps(), frames.wait_s)
+        batches = self._batches(log, chunk, Run(owner, state.names(), frames.records), state)
+        return Step(batches, frames.consumed, state.dumps(), frames.wait_s)
 
-    def _clock(self, log: Log, chunk: Chunk, memo: Memo) -> Clock:
-        written, previous = chunk.marks[-1].time, memo.timeline.last
-        if not log.begun:
-            return Clock(written, previous)
-        zone = self._attribution.ledger.tpu_zones.get(log.pid)
-        begun = file_stamp(log.begun, zone)
-        return Clock(written, previous or begun, begun, zone if begun else None)
+    def _starts(self, log: LogInfo) -> Starts:
+        if log.kind is Kind.TPU:  # Its folder outlives Ray's sessions.
+            return Starts(file=self._index.tpu_file_start(log))
+        if log.kind is Kind.CUSTOM:
+            return Starts()
+        return Starts(self._session_start, 0 if log.kind in _WITH_PRINTS else self._session_start)
 
-    def _batches(
-        self, log: Log, chunk: Chunk, owner: Owner, records: list[Record], memo: Memo
-    ) -> list[Batch]:
-        if not records:
+    def _clock(self, log: LogInfo, written: int, previous: int) -> Clock:
+        if not (log.begun and (begun := self._index.tpu_file_start(log))):
+            return Clock(self._zone, written, previous)
+        return Clock(
+            self._zone, written, previous or begun, begun, self._index.tpu_offsets.get(log.pid)
+        )
+
+    def _batches(self, log: LogInfo, chunk: Chunk, run: Run, state: ParserState) -> list[Batch]:
+        """Cuts long records into parts, and gives each record its offset in its file."""
+        if not (records := run.records):
             return []
-        if log.kind is Kind.AGENT:
-            for record in records:
-                self._masker.mask_label(record)  # Its facts come from other records.
         if max([len(record.body) for record in records]) > MAX_BODY_BYTES:
-            records = [part for record in records for part in parts.split(record)]
-            if memo.rest:
-                memo.rest = replace(memo.rest, parts=int(records[-1].label.attributes["part"]))
+            records = [part for record in records for part in split_long(record)]
+            if state.rest:
+                state.rest = replace(
+                    state.rest, parts=int(records[-1].fields.attributes[Attr.PART])
+                )
         if chunk.restarts:
             for record in records:
                 record.offset = chunk.position(record.offset)
         elif base := chunk.offset:
             for record in records:
                 record.offset += base
+        attributes = {**log.attributes(), **self._masker.attributes(run.names)}
+        groups = self._attribution.by_resource(log, run.owner, records)
+        return [Batch(resource, attributes, of_node) for resource, of_node in groups]
 
-        attributes = log.attributes()
-        names = {"actor_name": memo.actor_name, "task_name": memo.task_name}
-        attributes.update(self._masker.attributes({key: names[key] for key in names if names[key]}))
-        return [
-            Batch(resource, attributes, of_node)
-            for resource, of_node in resources.group(log, owner, records, self.roster)
-        ]
+
+def _session_start(nodes: SessionNodes, zone: Zone) -> int:
+    """By the session's name, or 0. That is in the head's zone, so a node may seem to be older."""
+    named = files.SESSION_NAME.fullmatch(str(nodes.own.resource.get(Tag.SESSION)))
+    started = (node.started_ns for node in nodes.all if node.started_ns)
+    return min([name_time(named["stamp"], zone), *started]) if named else 0
 
 
 def _cut(chunk: Chunk, end: int) -> Chunk:

@@ -4,7 +4,9 @@ import os
 import pytest
 
 from tests.support.cluster import Ray
-from tests.support.stages import Stages, time_zone
+from tests.support.stages import Stages
+
+pytest_plugins = ["tests.support.reading"]
 
 # Settings of the developer's own shell, which would send test records elsewhere or retag them.
 _FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_")
@@ -41,8 +43,7 @@ def oldest_ray():
 
 @pytest.fixture
 def stages(tmp_path, caplog):
-    """Makes `Stages` in UTC, each in a new folder. No parser may fall back on a raw line."""
+    """Makes `Stages`, each in a new folder. No parser may fall back on a raw line."""
     folders = (tmp_path / f"session_{number}" for number in itertools.count())
-    with time_zone("UTC"):
-        yield lambda **options: Stages(next(folders), **options)
+    yield lambda **options: Stages(next(folders), **options)
     assert not [each for each in caplog.get_records("call") if each.name == "raylog_otel.pipeline"]

@@ -1,87 +1,76 @@
 """Gives records their owners, and decides which may wait for one to be learnt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from raylog_otel.attribute import copies, mentions, owners, setups
+from raylog_otel.attribute import owners, setups
 from raylog_otel.attribute.bounded import Recent
-from raylog_otel.attribute.gcs import Gcs
-from raylog_otel.attribute.ledger import Ledger
-from raylog_otel.attribute.questions import About, Owner, Question, awaiting
-from raylog_otel.attribute.scout import Scout
-from raylog_otel.node.identity import Roster
-from raylog_otel.parse.logs import Kind, Log
-from raylog_otel.parse.memo import Memo
-from raylog_otel.parse.stamps import SECOND
-from raylog_otel.records import Chunk, Record
+from raylog_otel.attribute.index import OwnerIndex
+from raylog_otel.attribute.owners import About, Owner, Question, awaiting
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.node.identity import Node, SessionNodes
+from raylog_otel.parse.search import LiteralSearch
+from raylog_otel.parse.state import ParserState, marker_runs
+from raylog_otel.records import SECOND, Attributes, Chunk, Record
+from raylog_otel.schema import Tag
 
 OWNER_WAIT_S = 5.0
-_LOOK_EVERY_S = 0.2
 
 _ONE_OWNER = (Kind.WORKER, Kind.CORE, Kind.TRAIN, Kind.SUPERVISOR, Kind.SERVE, Kind.CUSTOM)
 _SYSTEM = (Kind.RAYLET, Kind.SYSTEM, Kind.DATA)
+_NAMING_SEARCH = LiteralSearch(messages.NAMING_LITERALS)  # Other system lines are nobody's.
+
+
+class Run(NamedTuple):
+    """Consecutive records of one owner, with the actor's and task's names in force."""
+
+    owner: Owner
+    names: Attributes
+    records: list[Record]
 
 
 class Attribution:
-    def __init__(self, logs_dir: str, roster: Roster, live: bool) -> None:
-        self.roster = roster
-        self.ledger = Ledger()
-        self.scout = Scout(logs_dir, self.ledger, live)
-        self._gcs = Gcs(self.ledger)
-        self._live = live
+    """With `live`, records may wait. `ask_gcs` queues a question, and says if it gets an answer."""
+
+    def __init__(
+        self,
+        index: OwnerIndex,
+        nodes: SessionNodes,
+        ask_gcs: Callable[[Question], bool],
+        *,
+        live: bool,
+    ) -> None:
+        self.nodes = nodes
+        self._index, self._ask_gcs, self._live = index, ask_gcs, live
         self._first_asked: Recent[Question, float] = Recent()
-        self._looked_at = float("-inf")
 
-    def learn(self, now: float) -> None:
-        if self._has_gcs:
-            self._gcs.poll(self.roster, now)
-
-    def close(self) -> None:
-        self._gcs.close()
-
-    def prepare(self, log: Log, chunk: Chunk, now: float) -> None:
-        """Brings the evidence up to date. All of this stage's reading is done here."""
-        first_look = self._looked_at == float("-inf")
-        # A busy worker's chunks are too many to look around for each.
-        pause_s = _LOOK_EVERY_S if log.kind is Kind.WORKER and not chunk.final else 0.0
-        if first_look or (self._live and now > self._looked_at + pause_s):
-            self._looked_at = now
-            self.scout.catch_up()
-        self.scout.see(log, chunk)
-        if self.roster.others:
-            self.scout.find_node(log)
-
-    def of_log(self, log: Log, memo: Memo) -> Owner:
-        start = min(node.started_ns for node in (self.roster.own, *self.roster.others))
-        owner = owners.of_log(log, memo, self.ledger, start)
+    def of_log(self, log: LogInfo, state: ParserState) -> Owner:
+        start = min(node.started_ns for node in self.nodes.all)
+        owner = owners.of_log(log, state, self._index, start)
         if log.kind is Kind.CORE and owner.job_id and not self._has_gcs:
             # A core log starts before anything shows whether the job is Ray's own.
-            unsure = not self.ledger.jobs.is_users(owner.job_id)
+            unsure = not self._index.jobs.is_users(owner.job_id)
             return owner._replace(question=awaiting("kind of", owner.job_id) if unsure else None)
         return owner
 
     def assign(
-        self, log: Log, chunk: Chunk, records: list[Record], memo: Memo
-    ) -> Iterator[tuple[Owner, list[Record]]]:
-        """The records in their order, in runs that have one owner."""
-        whole = self.of_log(log, memo)
-        if log.kind in _ONE_OWNER:
-            yield whole, records
-            return
-        run: list[Record] = []
-        current = whole
-        is_system = log.kind in _SYSTEM
-        mentioning = mentions.NEEDLES.offsets(chunk.data, records) if is_system else ()
-        for record in records:
-            if is_system and record.offset not in mentioning:
-                owner = whole
-            else:
-                owner = self._of_record(log, chunk, record, memo, whole)
-            if owner != current and run:
-                yield current, run
-                run = []
-            current = owner
-            run.append(record)
-        yield current, run
+        self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState
+    ) -> Iterator[Run]:
+        """The records in their order, less the markers."""
+        for marked in marker_runs(chunk, records, state):
+            whole, names = self.of_log(log, state), state.names()
+            if log.kind in _ONE_OWNER:
+                yield Run(whole, names, marked)
+                continue
+            run = Run(whole, names, [])
+            for record, owner in self._of_records(log, chunk, marked, state, whole):
+                if owner != run.owner:
+                    if run.records:
+                        yield run
+                    run = Run(owner, names, [])
+                run.records.append(record)
+            yield run
 
     def must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Whether a record, or the whole chunk, should wait for an answer. Asking is done here."""
@@ -89,7 +78,7 @@ class Attribution:
         if question is None or not self._live:
             return False
         if question.about is not About.FILES and self._has_gcs:
-            coming = self._gcs.ask(question)
+            coming = self._ask_gcs(question)
         else:
             # Of a backlog, the files have long said what they will say.
             age_s = chunk.quiet_s + ((chunk.marks[-1].time - first.time) / SECOND if first else 0)
@@ -98,25 +87,73 @@ class Attribution:
         held_s = 0.0 if first and first.offset else chunk.held_s
         return coming and not chunk.final and max(asked_s, held_s) < OWNER_WAIT_S
 
-    def _of_record(self, log: Log, chunk: Chunk, record: Record, memo: Memo, whole: Owner) -> Owner:
-        ledger = self.ledger
+    def by_resource(
+        self, log: LogInfo, owner: Owner, records: list[Record]
+    ) -> list[tuple[Attributes, list[Record]]]:
+        """Several nodes may have written to one folder, and so to one file."""
+        if node := _writer(log, owner, self.nodes):
+            return [(_resource(node, owner), records)]
+        by_node: dict[str, tuple[Attributes, list[Record]]] = {}
+        for record in records:
+            node = self.nodes.at(record.time, tpu=log.kind is Kind.TPU)
+            if node.node_id not in by_node:
+                by_node[node.node_id] = _resource(node, owner), []
+            by_node[node.node_id][1].append(record)
+        return list(by_node.values())
+
+    def _of_records(
+        self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState, whole: Owner
+    ) -> Iterator[tuple[Record, Owner]]:
+        index = self._index
+        if log.kind not in _SYSTEM:
+            for record in records:
+                yield record, self._of_record(log, chunk, record, state, whole)
+            return
+        naming = _NAMING_SEARCH.offsets(chunk.data, records)
+        for record in records:
+            if record.offset not in naming:
+                yield record, whole
+            elif log.kind is Kind.RAYLET and messages.MEMORY_KILL.match(record.body):
+                for copy in owners.copies_for_victims(record):
+                    yield copy, owners.of_memory_kill(copy, index)
+            else:
+                yield record, owners.of_system_line(record, index)
+
+    def _of_record(
+        self, log: LogInfo, chunk: Chunk, record: Record, state: ParserState, whole: Owner
+    ) -> Owner:
+        index = self._index
         match log.kind:
             case Kind.DRIVER:
-                return mentions.of_driver_line(record, whole)
+                return owners.of_driver_line(record, whole)
             case Kind.TPU:
-                question = copies.tpu_question(log, record, ledger)
+                question = owners.tpu_question(log, record, index)
                 return whole._replace(question=question) if question else whole
             case Kind.SETUP:
-                return setups.of_setup_line(log, record, memo, ledger, self.roster)
+                return setups.of_setup_line(log, record, state, index, self.nodes)
             case Kind.AGENT:
-                offset = chunk.position(record.offset)
-                return setups.of_agent_line(log, record, offset, ledger, self.roster)
-            case Kind.EVENTS:
-                role = self.roster.own.resource.get("ray.node.role")
-                return mentions.of_event_line(record, ledger, ledger.has_gcs_log or role == "head")
+                return setups.of_agent_line(
+                    log, record, chunk.position(record.offset), index, self.nodes
+                )
             case _:
-                return mentions.of_system_line(record, ledger)
+                return owners.of_event_line(record, index)
 
     @property
     def _has_gcs(self) -> bool:
-        return self._live and bool(self.roster.own.gcs_address and self.roster.own.ray_python)
+        return self._live and self.nodes.own.can_ask_gcs
+
+
+def _writer(log: LogInfo, owner: Owner, nodes: SessionNodes) -> Node | None:
+    if not nodes.others:
+        return nodes.own
+    if owner.node_id and (node := nodes.with_id(owner.node_id)):
+        return node
+    # Ray 2.44 numbers only the raylet's files, so an agent's unnumbered one may be any node's.
+    if log.node_number or (log.node_number == 0 and log.key.startswith("raylet")):
+        return nodes.numbered(log.node_number or 0)
+    return None
+
+
+def _resource(node: Node, owner: Owner) -> Attributes:
+    ids = {Tag.JOB_ID: owner.job_id, Tag.SUBMISSION_ID: owner.submission_id}
+    return {**node.resource, **{key: value for key, value in ids.items() if value}}

@@ -12,6 +12,8 @@ LIMIT = 20_000
 
 
 class Recent(OrderedDict[K, V]):
+    """A dictionary that keeps only its latest keys."""
+
     def __init__(self, limit: int = LIMIT) -> None:
         super().__init__()
         self._limit = limit

@@ -8,7 +8,8 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from raylog_otel.attribute.bounded import Recent, Series
-from raylog_otel.parse.stamps import MILLISECOND, SECOND
+from raylog_otel.knowledge.files import LogInfo
+from raylog_otel.records import MILLISECOND, SECOND, Record
 
 _INSTALLED = ("pip", "uv", "conda")
 _NEVER = 1 << 62
@@ -74,7 +75,7 @@ class Role(Enum):
     FAILED = auto()
 
 
-class Failure(NamedTuple):
+class QuotedFailure(NamedTuple):
     """A submission's failed set-up, as the head's event file quotes it."""
 
     submission_id: str
@@ -96,6 +97,8 @@ class Supervisor(NamedTuple):
 
 
 class Installs:
+    """The installs in the agent's log, with the lines of other files that tell whose they were."""
+
     def __init__(self) -> None:
         # By the node number, offset and time of a line in the agent's log.
         self.lines: Recent[tuple[int, int, int], tuple[Install, Role]] = Recent()
@@ -107,7 +110,10 @@ class Installs:
         self._running: Recent[tuple[int, int], Install] = Recent(1000)
         self._started: Series[Install] = Series()
         self._answered: Series[Install] = Series()
-        self._failures: Recent[tuple[bytes, str], tuple[Failure, ...]] = Recent()
+        self._failures: Recent[tuple[bytes, str], tuple[QuotedFailure, ...]] = Recent()
+
+    def of_line(self, log: LogInfo, offset: int, record: Record) -> tuple[Install, Role] | None:
+        return self.lines.get((log.node_number or 0, offset, record.stated_ms * MILLISECOND))
 
     def begin(self, key: tuple[int, int], install: Install) -> Install:
         self._running[key] = install
@@ -136,7 +142,7 @@ class Installs:
         install.failed = True
         return self.end(install, time)
 
-    def quote(self, command: bytes, reason: str, failure: Failure) -> None:
+    def quote(self, command: bytes, reason: str, failure: QuotedFailure) -> None:
         self._failures[command, reason] = (*self._failures.get((command, reason), ()), failure)
 
     def hash_of(self, job_id: str) -> str:
@@ -166,7 +172,10 @@ class Installs:
         )
 
     def askers(self, install: Install) -> set[tuple[str, int]]:
-        """The (job, node number) of each raylet request that the end of an install may answer."""
+        """Who asked for an install: the job and node number of each request that it may answer.
+
+        The raylet logs the job as it gets the agent's reply, within 10 ms of the install's end.
+        """
         replies = self.replies.between(install.end - 2 * MILLISECOND, install.end + SECOND)
         if not replies:
             return set()

@@ -1,37 +1,74 @@
-"""Whose a log is. Where the ledger cannot show it, nobody's: a wrong tag is worse than none."""
+"""Whose a log or a line is. Where the index cannot show it, nobody's: no tag beats a wrong one."""
 
 import re
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
 
-from raylog_otel.attribute.ledger import SUPERVISOR, Ledger, Worker, serve_instance
-from raylog_otel.attribute.questions import NOBODY, About, Owner, Question, awaiting
-from raylog_otel.parse.logs import NO_JOB, Kind, Log
-from raylog_otel.parse.memo import Memo
-from raylog_otel.parse.stamps import SECOND, file_stamp
+from raylog_otel.attribute.index import OwnerIndex, Worker, event_field, serve_instance
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
+from raylog_otel.parse.state import ParserState
+from raylog_otel.records import FATAL, SECOND, Record
+from raylog_otel.schema import Attr, Source
+
+
+class About(Enum):
+    """What a question is about."""
+
+    JOB = auto()  # Its submission. The GCS knows.
+    SUBMISSION = auto()  # Its job, now that it is over. The GCS knows.
+    INSTALL = auto()  # Its submission. The GCS knows; the files do once it is over.
+    FILES = auto()  # Something that a file is about to say.
+
+
+class Question(NamedTuple):
+    """Each distinct question is waited for once."""
+
+    about: About
+    subject: str
+
+
+class Owner(NamedTuple):
+    """Whose a record is so far, and the question whose answer could add to that."""
+
+    job_id: str = ""
+    submission_id: str = ""
+    node_id: str = ""  # Only where the evidence names one.
+    question: Question | None = None
+
+
+NOBODY = Owner()
+
+
+def awaiting(*subject: object) -> Question:
+    return Question(About.FILES, " ".join(map(str, subject)))
+
 
 _SLACK = 2 * SECOND  # The names of libtpu's files hold whole seconds.
 
 
-def of_log(log: Log, memo: Memo, ledger: Ledger, session_start: int) -> Owner:
+def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, session_start: int) -> Owner:
     """The owner of every line of a log, or NOBODY where each line has to say."""
     if log.kind in (Kind.WORKER, Kind.CORE, Kind.TRAIN):
-        owner = _of_worker_log(log, memo, ledger)
+        owner = _of_worker_log(log, state, index)
     elif log.kind in (Kind.DRIVER, Kind.SUPERVISOR):
-        owner = _of_driver_log(log.submission_id, ledger)
+        owner = _of_driver_log(log.submission_id, index)
     elif log.kind is Kind.SERVE:
-        owner = _of_serve_log(log, ledger)
+        owner = _of_serve_log(log, index)
     elif log.kind is Kind.TPU and log.pid:
-        owner = _of_tpu_log(log, ledger, session_start)
+        owner = _of_tpu_log(log, index, session_start)
     else:
         return NOBODY
     if owner.submission_id:
-        memo.submission_id = owner.submission_id if not log.submission_id else ""
-    elif owner.job_id and memo.submission_id and not ledger.jobs.is_certain(owner.job_id):
-        owner = owner._replace(submission_id=memo.submission_id, question=None)
+        state.submission_id = owner.submission_id if not log.submission_id else ""
+    elif owner.job_id and state.submission_id and not index.jobs.is_certain(owner.job_id):
+        owner = owner._replace(submission_id=state.submission_id, question=None)
     return owner
 
 
-def of_job(job_id: str, ledger: Ledger) -> Owner:
-    jobs = ledger.jobs
+def of_job(job_id: str, index: OwnerIndex) -> Owner:
+    jobs = index.jobs
     if not job_id or job_id == NO_JOB:
         return NOBODY
     question = None if jobs.is_certain(job_id) else Question(About.JOB, job_id)
@@ -40,57 +77,61 @@ def of_job(job_id: str, ledger: Ledger) -> Owner:
     return Owner(job_id, jobs.submission_of(job_id), question=question)
 
 
-def of_submission(submission_id: str, ledger: Ledger) -> Owner:
+def of_submission(submission_id: str, index: OwnerIndex) -> Owner:
     """A submission that starts several drivers has no one job."""
-    drivers = ledger.jobs.drivers_of(submission_id)
+    drivers = index.jobs.drivers_of(submission_id)
     return Owner(drivers[0] if len(drivers) == 1 else "", submission_id)
 
 
-def of_worker(worker: Worker, ledger: Ledger, job_id: str = "") -> Owner:
+def of_worker(worker: Worker, index: OwnerIndex, job_id: str = "") -> Owner:
     if worker.submission_id:
-        return _of_driver_log(worker.submission_id, ledger)
-    return of_job(job_id or worker.job_id, ledger)._replace(node_id=worker.node_id)
+        return _of_driver_log(worker.submission_id, index)
+    return of_job(job_id or worker.job_id, index)._replace(node_id=worker.node_id)
 
 
-def _of_worker_log(log: Log, memo: Memo, ledger: Ledger) -> Owner:
-    worker = ledger.worker(log.worker_id)
-    job_id = log.job_id or memo.job_id or worker.job_id
-    owner = of_worker(worker, ledger, job_id)
+def _of_worker_log(log: LogInfo, state: ParserState, index: OwnerIndex) -> Owner:
+    worker = index.worker(log.worker_id)
+    job_id = log.job_id or state.job_id or worker.job_id
+    owner = of_worker(worker, index, job_id)
     if worker.submission_id:
         return owner
-    jobs = ledger.jobs
+    jobs = index.jobs
     if not job_id:
         return owner._replace(question=awaiting("job of", log.worker_id))
-    if jobs.is_internal(job_id) and log.source == "worker" and worker.name in (None, SUPERVISOR):
+    if (
+        jobs.is_internal(job_id)
+        and log.source == Source.WORKER
+        and worker.name in (None, messages.SUPERVISOR_ACTOR)
+    ):
         return owner._replace(question=awaiting("submission of", log.worker_id))
     return owner
 
 
-def _of_driver_log(submission_id: str, ledger: Ledger) -> Owner:
-    owner, submission = of_submission(submission_id, ledger), ledger.submission(submission_id)
+def _of_driver_log(submission_id: str, index: OwnerIndex) -> Owner:
+    owner, submission = of_submission(submission_id, index), index.submission(submission_id)
     supervisor = submission.supervisor
     if supervisor:
         owner = owner._replace(node_id=supervisor.node_id)
-    if ledger.jobs.drivers_of(submission_id) or submission.closing_event:
+    if index.jobs.drivers_of(submission_id) or submission.closing_event:
         return owner
     # Its install and its imports may each take minutes, so each stage has a wait of its own.
     stage = (bool(supervisor), submission.has_connected)
     return owner._replace(question=awaiting("driver of", submission_id, *stage))
 
 
-def _of_serve_log(log: Log, ledger: Ledger) -> Owner:
+def _of_serve_log(log: LogInfo, index: OwnerIndex) -> Owner:
     """By the worker whose stderr has the same id, or else by all that have the actor's name."""
     instance, name = serve_instance(log), _letters(log.name)
     named = [
         worker
-        for worker in ledger.serve_workers.values()
+        for worker in index.serve_workers.values()
         if name.startswith(_serve_file_prefix(worker.name or ""))
     ]
     exact = [worker for worker in named if worker.serve_instance == instance]
     workers = exact or [worker for worker in named if not worker.serve_instance]
     # Each proxy of a node writes the same file, and the last one is the one that runs.
-    owners = {of_worker(worker, ledger) for worker in workers if not worker.ended} or {
-        of_worker(worker, ledger) for worker in workers
+    owners = {of_worker(worker, index) for worker in workers if not worker.ended} or {
+        of_worker(worker, index) for worker in workers
     }
     return owners.pop() if len(owners) == 1 else Owner(question=awaiting("writer of", log.key))
 
@@ -104,17 +145,111 @@ def _letters(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "", text)
 
 
-def _of_tpu_log(log: Log, ledger: Ledger, session_start: int) -> Owner:
+def _of_tpu_log(log: LogInfo, index: OwnerIndex, session_start: int) -> Owner:
     """The worker that had this pid when the file was made. The folder outlives Ray's sessions."""
-    begun = file_stamp(log.begun, ledger.tpu_zones.get(log.pid))
+    begun = index.tpu_file_start(log)
     if begun + _SLACK < session_start:
         return NOBODY
-    spawns = [time for time, pid in ledger.spawns.between(0, 1 << 62) if pid == log.pid]
+    spawns = [time for time, pid in index.spawns.between(0, 1 << 62) if pid == log.pid]
     workers = [
         worker
-        for worker in ledger.by_pid.get(log.pid, ())
+        for worker in index.by_pid.get(log.pid, ())
         if not worker.ended or begun <= worker.ended + _SLACK
     ]
     if len(workers) != 1 or (spawns and begun + _SLACK < spawns[0]):
         return NOBODY
-    return of_worker(workers[0], ledger)
+    return of_worker(workers[0], index)
+
+
+def of_driver_line(record: Record, driver: Owner) -> Owner:
+    notice = messages.NOTICE.match(record.body)
+    if notice and not messages.NOTICE_TO_OWNER.match(record.body, notice.end()):
+        return Owner(node_id=driver.node_id)
+    return driver
+
+
+def of_system_line(record: Record, index: OwnerIndex) -> Owner:
+    """By the ids in its first line: the others may quote any job's."""
+    line = record.body[:2000].partition(b"\n")[0]
+    if messages.NOTICE.match(line):
+        return NOBODY
+    named = messages.NAMED_WORKER.search(line)
+    worker = index.workers.get(named[1].decode()) if named else None
+    if worker and worker.submission_id:
+        return of_submission(worker.submission_id, index)
+    job_ids = {job_id.decode() for job_id in messages.NAMED_JOB.findall(line)} | {
+        record.fields.job_id
+    }
+    job_ids = job_ids - {""} or {worker.job_id if worker else ""}
+    if len(job_ids) > 1:
+        return NOBODY
+    if job_id := job_ids.pop():
+        owner = of_job(job_id, index)
+        # On a worker node, nothing may show that an id is that of Ray's own driver.
+        return owner if index.jobs.is_users(job_id) else Owner(question=owner.question)
+    for name in messages.NAMED_SUBMISSION.findall(line):
+        if name.decode(errors="replace") in index.submissions:
+            return of_submission(name.decode(errors="replace"), index)
+    dataset = messages.NAMED_DATASET.search(line) if index.datasets else None
+    submission_id = index.datasets.get(dataset[0], "") if dataset else ""
+    return of_submission(submission_id, index) if submission_id else NOBODY
+
+
+def of_event_line(record: Record, index: OwnerIndex) -> Owner:
+    """A line of one of Ray's event files."""
+    node_id = "" if messages.NODE_DEAD.match(record.body) else event_field(record, "node_id")
+    if messages.LOW_ON_MEMORY.encode() in record.body[:200]:
+        return of_memory_kill(record, index)._replace(node_id=node_id)
+    if job_id := event_field(record, "job_id"):
+        worker = index.workers.get(event_field(record, "worker_id"))
+        if worker and worker.submission_id:
+            return of_submission(worker.submission_id, index)._replace(node_id=node_id)
+        is_id = re.fullmatch("[0-9a-f]{8}", job_id)
+        return of_job(job_id if is_id else "", index)._replace(node_id=node_id)
+    submission_id = event_field(record, "submission_id")
+    if not submission_id:
+        return Owner(node_id=node_id)
+    if messages.JOB_ENDED.match(record.body) and not index.is_repeated_event(record):
+        return _of_job_end(record, submission_id, index)
+    return of_submission(submission_id, index)
+
+
+def _of_job_end(record: Record, submission_id: str, index: OwnerIndex) -> Owner:
+    """With its last driver, as in Ray's own list, and the hash that leads to its install."""
+    drivers = index.jobs.drivers_of(submission_id)
+    if not drivers:
+        never_ran = messages.SETUP_FAILED.encode() in record.body
+        question = None if never_ran else Question(About.SUBMISSION, submission_id)
+        return Owner("", submission_id, question=question)
+    if env_hash := index.installs.hash_of(drivers[-1]):
+        record.fields = record.fields.adding({Attr.ENV_HASH: env_hash})
+    return Owner(drivers[-1], submission_id)
+
+
+def copies_for_victims(record: Record) -> list[Record]:
+    """The raylet's report of a kill for memory, once for each job that it hit."""
+    job_ids = sorted(messages.memory_victims(record.body.decode())) or [""]
+    return [
+        replace(record, time=record.time + number, fields=replace(record.fields, job_id=job_id))
+        for number, job_id in enumerate(job_ids)
+    ]
+
+
+def of_memory_kill(record: Record, index: OwnerIndex) -> Owner:
+    text, job_id = record.body.decode(), record.fields.job_id
+    victims = messages.memory_victims(text)
+    if job_id or len(victims) < 2:
+        worker = index.workers.get(str(messages.memory_kill(text, job_id)[Attr.WORKER_ID]))
+        if worker and worker.submission_id:
+            return of_submission(worker.submission_id, index)
+    named = messages.NAMED_JOB.findall(record.body.partition(b"\n")[0])
+    job_ids = {job_id} - {""} or set(victims) or {each.decode() for each in named}
+    return of_job(job_ids.pop(), index) if len(job_ids) == 1 else NOBODY
+
+
+def tpu_question(log: LogInfo, record: Record, index: OwnerIndex) -> Question | None:
+    """Only the FATAL file has a failed check's stack, and that file may not be found yet."""
+    levels = index.tpu_levels.get(log.pid, ())
+    if log.level and record.fields.severity == FATAL and "FATAL" not in levels:
+        return awaiting("stack of", log.key)
+    return None

@@ -2,21 +2,57 @@
 
 import argparse
 import importlib.util
+import shlex
+import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from raylog_otel.cli import demo_screen as screen
 from raylog_otel.cli import main
+from raylog_otel.cli.terminal import BOLD, DIM, RED, YELLOW, Terminal, notice, shortened
 from raylog_otel.config import SettingError
-from raylog_otel.demo import forwarding
 from raylog_otel.demo.cluster import Cluster, DemoError
-from raylog_otel.demo.jobs import JOBS, Job
-from raylog_otel.demo.receiver import Receiver
-from raylog_otel.parse.events import JOB_FAILED, JOB_FINISHED
+from raylog_otel.demo.receiver import Arrival, Receiver, destination, forward
+from raylog_otel.knowledge import messages
+from raylog_otel.records import ERROR, FATAL, SEVERITY_NAMES, WARN
+from raylog_otel.schema import Attr, Event, Source, Tag
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    submission_id: str
+    story: str
+    ends_as: str
+    script: str = "train.py"
+    runtime_env: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def entrypoint(self) -> str:
+        return shlex.join(["python", str(Path(__file__).with_name(self.script))])
+
+
+JOBS = (
+    Job("train", "prints from a task on the worker node, and writes a TPU log", "SUCCEEDED"),
+    Job(
+        "broken-install",
+        'asks for pip: ["does-not-exist"], which fails on the worker node',
+        "FAILED",
+        runtime_env={"pip": ["does-not-exist"]},
+    ),
+    Job(
+        "memory-hog",
+        "fills the head node's memory, up to a threshold that is set low",
+        "FAILED",
+        script="hog.py",
+    ),
+)
+
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -35,40 +71,42 @@ def run(args: argparse.Namespace) -> int:
         raise SettingError("the demo runs only on Linux")
     if not all(map(importlib.util.find_spec, ("ray", "aiohttp", "virtualenv"))):
         raise SettingError("the demo needs Ray with its dashboard: pip install 'ray[default]'")
-    backend = None if args.endpoint is None else forwarding.destination(args.endpoint)
+    backend = None if args.endpoint is None else destination(args.endpoint)
     with closing(Receiver()) as receiver:
         try:
             with _cluster(receiver) as cluster:
                 _play(cluster, receiver)
                 for job in JOBS:
-                    screen.show_job(job, receiver.arrivals)
-                screen.show_total(receiver.arrivals)
+                    show_job(job, receiver.arrivals)
+                show_total(receiver.arrivals)
                 _ask_why(cluster)
             if backend:
-                with screen.step(f"Sending them to {backend.endpoint}"):
-                    forwarding.forward(receiver.requests, backend)
+                with step(f"Sending them to {backend.endpoint}"):
+                    forward(receiver.requests, backend)
         except DemoError as error:
-            screen.show_failure(str(error), receiver.arrivals)
+            show_failure(str(error), receiver.arrivals)
             return 1
     return 0
 
 
 def _play(cluster: Cluster, receiver: Receiver) -> None:
-    with screen.step("Starting a head node with RAY_START_HOOK=raylog_otel.start_hook"):
+    with step("Starting a head node with RAY_START_HOOK=raylog_otel.start_hook"):
         cluster.start_head()
-    with screen.step("Starting a worker node, as a simulated TPU worker"):
+    with step("Starting a worker node, as a simulated TPU worker"):
         cluster.start_worker()
     for job in JOBS:
-        with screen.step(f"Running the job {job.submission_id}"):
+        with step(f"Running the job {job.submission_id}"):
             _run_job(cluster, job)
-    with screen.step("Stopping Ray"):
+    with step("Stopping Ray"):
         # Ray notes a job's end up to a second after its status says so.
         cluster.wait(lambda: _ends(receiver) == len(JOBS), "the record of each job's end")
         cluster.stop()
 
 
 def _ends(receiver: Receiver) -> int:
-    return sum(each.event in (JOB_FINISHED, JOB_FAILED) for each in list(receiver.arrivals))
+    return sum(
+        each.event in (Event.JOB_FINISHED, Event.JOB_FAILED) for each in list(receiver.arrivals)
+    )
 
 
 def _run_job(cluster: Cluster, job: Job) -> None:
@@ -88,7 +126,7 @@ def _ask_why(cluster: Cluster) -> None:
     ]
     failed = (job.submission_id for job in JOBS if job.ends_as == "FAILED")
     for words in (["jobs"], *(["why", name] for name in failed)):
-        screen.show_command(words)
+        show_command(words)
         if main([*words, *flags]):
             raise DemoError(f"`raylog-otel {' '.join(words)}` failed")
 
@@ -110,3 +148,75 @@ def _interrupt(_number: int, _frame: object) -> None:
     for number in _INTERRUPTS:  # A second Ctrl-C must not cut the cleaning short.
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
+
+
+_COLUMNS = "{:<12} {:<9} {:<9.8} {:<14} {:<6} "
+_TAGS = (Attr.SOURCE, Tag.JOB_ID, Tag.NODE_ID, Tag.TPU_WORKER_ID)
+
+
+@contextmanager
+def step(doing: str) -> Iterator[None]:
+    began = time.monotonic()
+    print(f"{doing} ... ", end="", file=sys.stderr, flush=True)
+    try:
+        yield
+        print(f"{time.monotonic() - began:.0f} s", end="", file=sys.stderr)
+    finally:
+        print(file=sys.stderr)
+
+
+def show_job(job: Job, arrivals: Sequence[Arrival]) -> None:
+    terminal = Terminal()
+    own = [each for each in arrivals if each.tags.get(Tag.SUBMISSION_ID) == job.submission_id]
+    shown = sorted(filter(_tells_the_story, own), key=lambda arrival: arrival.time)
+    print(f"\n{terminal.paint(f'submission_id = {job.submission_id}', BOLD)}  {job.story}")
+    print(terminal.paint(_COLUMNS.format(*_TAGS, "level") + "body", DIM))
+    for arrival in shown:
+        _show(arrival, terminal)
+    print(terminal.paint(f"and {len(own) - len(shown)} more of Ray's records with this tag", DIM))
+
+
+def show_command(words: Sequence[str]) -> None:
+    print("\n" + Terminal().paint(f"$ raylog-otel {' '.join(words)}", BOLD))
+
+
+def show_total(arrivals: Sequence[Arrival]) -> None:
+    sources = Counter(arrival.tags[Attr.SOURCE] for arrival in arrivals)
+    nodes = {arrival.tags[Tag.NODE_ID] for arrival in arrivals if Tag.NODE_ID in arrival.tags}
+    counts = ", ".join(f"{count:,} {source}" for source, count in sources.most_common())
+    print(f"\n{len(arrivals):,} records arrived from {len(nodes)} nodes: {counts}")
+
+
+def show_failure(message: str, arrivals: Sequence[Arrival]) -> None:
+    """`ray start` seldom says why it failed, but its logs have arrived."""
+    notice(message)
+    if fatal := [arrival for arrival in arrivals if arrival.severity >= FATAL]:
+        first_line = fatal[0].body.strip().partition("\n")[0]
+        notice(f"{fatal[0].tags.get(Attr.FILE)} says: {first_line}")
+
+
+def _tells_the_story(arrival: Arrival) -> bool:
+    """Events, pip's own words, and what the job's code wrote."""
+    source = arrival.tags[Attr.SOURCE]
+    if arrival.event or source == Source.TPU:
+        return True
+    if source == Source.RUNTIME_ENV:
+        return arrival.body.startswith("Output of cmd") and "ERROR" in arrival.body
+    by_ray = (
+        Attr.CODE_FILE in arrival.tags or arrival.tags.get(Attr.ACTOR) == messages.SUPERVISOR_ACTOR
+    )
+    by_ray = by_ray or Attr.EXCEPTION_TYPE in arrival.tags  # `why` tells of it more briefly.
+    return source in (Source.DRIVER, Source.WORKER) and Tag.JOB_ID in arrival.tags and not by_ray
+
+
+def _show(arrival: Arrival, terminal: Terminal) -> None:
+    tags = (str(arrival.tags.get(name, "-")) for name in _TAGS)
+    columns = _COLUMNS.format(*tags, SEVERITY_NAMES.get(arrival.severity, "-"))
+    text = (
+        f"[{arrival.event}] {arrival.tags.get(Attr.REASON, '')}" if arrival.event else arrival.body
+    )
+    room = max(shutil.get_terminal_size((140, 0)).columns - len(columns), 40)
+    style = RED if arrival.severity >= ERROR else YELLOW if arrival.severity >= WARN else ""
+    for line in text.strip().splitlines():
+        print(columns + terminal.paint(shortened(line, room), style))
+        columns = " " * len(columns)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from raylog_otel import config
 from raylog_otel.cli import terminal
 from raylog_otel.cli.terminal import BOLD, GREEN, RED, YELLOW, Terminal
-from raylog_otel.doctor import backend
-from raylog_otel.doctor.finding import FAIL, NOTE, OK, Finding
+from raylog_otel.doctor import FAIL, NOTE, OK, Finding, backend
 from raylog_otel.doctor.node import ThisNode
 
 _EPILOG = """\

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from raylog_otel.cli.status import NotFound, add_state_dir, complain, explain, find
-from raylog_otel.emitter import control, status
+from raylog_otel.emitter import control
+from raylog_otel.emitter.telemetry import status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

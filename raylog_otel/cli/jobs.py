@@ -7,15 +7,13 @@ from dataclasses import asdict, dataclass
 
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal, counted, span
-from raylog_otel.parse import events
+from raylog_otel.diagnose.diagnosis import diagnose
+from raylog_otel.diagnose.job import Job
 from raylog_otel.query import setup_time
 from raylog_otel.query.catalog import Catalog
-from raylog_otel.query.entry import EVENT
-from raylog_otel.query.job import FAILED, RUNNING, SUCCEEDED, Job
 from raylog_otel.query.setup_time import Environment
 from raylog_otel.query.store import Query, Store
-from raylog_otel.query.why import suspects, verdict
-from raylog_otel.query.why.signs import Cause
+from raylog_otel.schema import Attr, Cause, Event, JobState
 
 _EPILOG = """\
 SET-UP is how long the job waited for environments. CACHE is `hit` if no node had to install one.
@@ -38,14 +36,14 @@ _HEADINGS = (
     "CACHE",
     "CAUSE",
 )
-_COLOURS = {SUCCEEDED: GREEN, FAILED: RED, RUNNING: YELLOW}
+_COLOURS = {JobState.SUCCEEDED: GREEN, JobState.FAILED: RED, JobState.RUNNING: YELLOW}
 _MOST_ENVIRONMENTS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class _Row:
     job: Job
-    cause: Cause
+    cause: str
     setup_s: float | None
     cache_hit: bool | None
 
@@ -58,11 +56,11 @@ def run(args: argparse.Namespace) -> int:
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
         jobs = catalog.jobs()
-        lines = suspects.fetch(store, catalog, jobs)
+        records = catalog.records_of(jobs)
         rows = [
             _Row(
                 job,
-                verdict.reach(job, lines[job], catalog).cause,
+                diagnose(records[job]).cause,
                 setup_time.waited_s(job),
                 setup_time.was_cached(job),
             )
@@ -78,8 +76,8 @@ def run(args: argparse.Namespace) -> int:
             terminal.notice("found no jobs")
         sources.tell_gaps(store)
 
-    ends = events.JOB_STARTED, events.JOB_FINISHED, events.JOB_FAILED
-    return sources.answer(args, tell, Query().where(EVENT, *ends))
+    ends = Event.JOB_STARTED, Event.JOB_FINISHED, Event.JOB_FAILED
+    return sources.answer(args, tell, Query().where(Attr.EVENT, *ends))
 
 
 def _table(rows: list[_Row], screen: Terminal) -> Iterator[str]:
@@ -91,7 +89,7 @@ def _table(rows: list[_Row], screen: Terminal) -> Iterator[str]:
 
 
 def _cells(row: _Row) -> list[tuple[str, str]]:
-    job, has_failed = row.job, row.job.state == FAILED
+    job, has_failed = row.job, row.job.state == JobState.FAILED
     is_blamed = has_failed or row.cause not in (Cause.NONE, Cause.UNKNOWN)
     return [
         (job.submission_id or "-", ""),
@@ -102,7 +100,7 @@ def _cells(row: _Row) -> list[tuple[str, str]]:
         (str(len(job.node_ids) or "-"), ""),
         (span(row.setup_s), ""),
         ({True: "hit", False: "miss", None: "-"}[row.cache_hit], ""),
-        (row.cause.value, RED) if is_blamed else ("-", ""),
+        (row.cause, RED) if is_blamed else ("-", ""),
     ]
 
 
@@ -145,7 +143,7 @@ def _as_json(rows: list[_Row], environments: list[Environment], gaps: list[str])
                 "nodes": sorted(row.job.node_ids),
                 "setup_s": row.setup_s,
                 "cache_hit": row.cache_hit,
-                "cause": row.cause.value,
+                "cause": row.cause,
             }
             for row in rows
         ],

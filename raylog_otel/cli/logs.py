@@ -8,30 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from raylog_otel import config
+from raylog_otel import config, schema
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import CYAN, DIM, RED, YELLOW, Terminal
 from raylog_otel.query.backends.dialect import literal
-from raylog_otel.query.catalog import Catalog
-from raylog_otel.query.entry import (
-    ACTOR,
-    FILE,
-    HOST,
-    JOB,
-    NODE,
-    OFFSET,
-    PID,
-    POD,
-    ROLE,
-    SOURCE,
-    SUBMISSION,
-    TASK,
-    TPU_WORKER,
-    Entry,
-    rfc3339,
-)
+from raylog_otel.query.catalog import Catalog, queries_of
 from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import SOURCES
+from raylog_otel.records import Entry, rfc3339
+from raylog_otel.schema import Attr, Source, Tag
 
 _EPILOG = """\
 A filter that is given twice takes either value. Different filters must all fit.
@@ -44,12 +28,12 @@ examples:
 
 exit codes: 0 printed, 1 no such job or several, 2 a wrong flag, 3 the records cannot be read"""
 
-_SOURCES = (*SOURCES, "raylog_otel", "kubernetes")
+_SOURCES = schema.names(Source)
 _EXACT = {
-    "tpu_worker": (TPU_WORKER, "ID", "only this worker of a TPU slice"),
-    "task": (TASK, "NAME", "only what this task printed"),
-    "actor": (ACTOR, "NAME", "only what this actor printed"),
-    "request_id": ("request_id", "ID", "only this request to Ray Serve"),
+    "tpu_worker": (Tag.TPU_WORKER_ID, "ID", "only this worker of a TPU slice"),
+    "task": (Attr.TASK, "NAME", "only what this task printed"),
+    "actor": (Attr.ACTOR, "NAME", "only what this actor printed"),
+    "request_id": (Attr.REQUEST_ID, "ID", "only this request to Ray Serve"),
 }
 _COLOURS = {"WARN": YELLOW, "ERROR": RED, "FATAL": RED}
 
@@ -76,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
     def tell(store: Store) -> None:
         if args.job:
-            queries = Catalog(store, cluster=args.cluster).find(args.job).records(query)
+            queries = queries_of(Catalog(store, cluster=args.cluster).find(args.job), query)
         else:
             queries = [sources.of_cluster(query, args.cluster)]
         write = _as_json if args.json else _Lines(with_job=not args.job).of
@@ -95,16 +79,16 @@ def run(args: argparse.Namespace) -> int:
 def _filters(args: argparse.Namespace) -> Query:
     query = Query(min_severity=args.level, since=args.since, last=args.tail)
     if args.source:
-        query = query.where(SOURCE, *args.source)
+        query = query.where(Attr.SOURCE, *args.source)
     if args.node:
         # A node may be pasted as it is printed, as host/id.
         names = tuple(name.rpartition("/")[2] or name for name in args.node)
         lower = tuple(name.lower() for name in names)
         query = query.where_any(
-            Match(NODE, tuple({*names, *lower}), prefix=True),
-            Match(HOST, names),
-            Match(POD, names),
-            Match(ROLE, tuple(name for name in lower if name in ("head", "worker"))),
+            Match(Tag.NODE_ID, tuple({*names, *lower}), prefix=True),
+            Match(Tag.HOST, names),
+            Match(Tag.POD, names),
+            Match(Tag.ROLE, tuple(name for name in lower if name in ("head", "worker"))),
         )
     for name, (field, _, _) in _EXACT.items():
         if values := getattr(args, name):
@@ -138,21 +122,27 @@ class _Lines:
         return f"{when} {self._last[1]} {level}{body}"
 
     def _origin(self, entry: Entry) -> str:
-        name = entry.get(ACTOR) or entry.get(TASK)
-        if entry.get(PID) and entry.get(SOURCE) in ("worker", "tpu", "driver"):
-            writer = f"{name or entry.get(SOURCE)}[{entry.get(PID)}]"
-        elif entry.get(SOURCE) == "driver":
+        name = entry.get(Attr.ACTOR) or entry.get(Attr.TASK)
+        if entry.get(Attr.PID) and entry.get(Attr.SOURCE) in (
+            Source.WORKER,
+            Source.TPU,
+            Source.DRIVER,
+        ):
+            writer = f"{name or entry.get(Attr.SOURCE)}[{entry.get(Attr.PID)}]"
+        elif entry.get(Attr.SOURCE) == Source.DRIVER:
             writer = "driver"
         else:
-            writer = entry.get(FILE) or entry.get(SOURCE)
-        job = (entry.get(SUBMISSION) or entry.get(JOB) or "-") if self._with_job else ""
+            writer = entry.get(Attr.FILE) or entry.get(Attr.SOURCE)
+        job = (
+            (entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID) or "-") if self._with_job else ""
+        )
         rest = " ".join(filter(None, (job, writer)))
         return f"{self._screen.paint(entry.place or '-', CYAN)} {self._screen.paint(rest, DIM)}"
 
 
 def _as_json(entry: Entry) -> str:
     level = {"severity_text": entry.level, "severity_number": entry.severity} if entry.level else {}
-    offset = {} if entry.offset is None else {OFFSET: str(entry.offset)}
+    offset = {} if entry.offset is None else {Attr.OFFSET: str(entry.offset)}
     line = {"time": rfc3339(entry.time), "body": entry.body, **level}
     return terminal.as_json({**line, "attributes": {**entry.fields, **offset}})
 

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 
 from raylog_otel import config
 from raylog_otel.config import OPTIONS, SettingError, Settings
-from raylog_otel.emitter import heap, once, standalone
-from raylog_otel.emitter.alarm import Alarm
-from raylog_otel.emitter.hooked import HookedLife
-from raylog_otel.emitter.loop import Emitter
+from raylog_otel.emitter.lifecycle import by_hand, once
+from raylog_otel.emitter.lifecycle.hooked import HookLifecycle
+from raylog_otel.emitter.loop import Emitter, Waker
+from raylog_otel.emitter.shipping import shipper
 from raylog_otel.export import settings as export_settings
 from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch
 from raylog_otel.node import processes, sessions, state
@@ -62,10 +62,10 @@ def run(args: argparse.Namespace) -> int:
         if export.exporter == "none":
             return _stay_off(settings)
         processes.be_nice()
-        heap.share_among_threads()
+        shipper.share_heap_among_threads()
         with closing(Emitter(settings, export)) as emitter:
-            emitter.alarm.catch_signals()
-            return HookedLife(emitter, launch).run() if launch else _run_by_hand(emitter)
+            emitter.waker.catch_signals()
+            return HookLifecycle(emitter, launch).run() if launch else _run_by_hand(emitter)
     except SettingError as error:
         if not launch:
             raise
@@ -75,11 +75,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _stay_off(settings: Settings) -> int:
     log.info("OTEL_LOGS_EXPORTER is none, so nothing is shipped")
-    alarm = Alarm()
-    alarm.catch_signals()
+    waker = Waker()
+    waker.catch_signals()
     # Kubernetes would restart a sidecar that exits, and hold up its pod.
-    while not (settings.once or alarm.stopping):
-        alarm.sleep(60)
+    while not (settings.once or waker.stopping):
+        waker.sleep(60)
     return 0
 
 
@@ -87,7 +87,7 @@ def _run_by_hand(emitter: Emitter) -> int:
     settings = emitter.settings
     if settings.state_dir:
         with suppress(OSError):
-            state.make(settings.state_dir)
+            state.make_private(settings.state_dir)
         if not state.FolderLock(settings.state_dir).take():
             raise SettingError(
                 f"another emitter is using {settings.state_dir}: stop it, or change --state-dir"
@@ -95,8 +95,8 @@ def _run_by_hand(emitter: Emitter) -> int:
     if settings.once:
         return once.ship(emitter, sessions.locate(settings))
     if root := sessions.named_root(settings.session_dir or sessions.temp_root()):
-        return standalone.follow_sessions(emitter, root)
-    return standalone.follow_folder(emitter, sessions.locate(settings))
+        return by_hand.follow_sessions(emitter, root)
+    return by_hand.follow_folder(emitter, sessions.locate(settings))
 
 
 class _Formatter(logging.Formatter):

@@ -15,15 +15,14 @@ from urllib.parse import urlsplit
 from raylog_otel import config
 from raylog_otel.cli import terminal
 from raylog_otel.config import SettingError, clean
-from raylog_otel.export import headers
+from raylog_otel.diagnose.job import Job
 from raylog_otel.export import settings as export_settings
 from raylog_otel.export.settings import ExportSettings
-from raylog_otel.parse.stamps import SECOND
 from raylog_otel.query.backends import pasting
 from raylog_otel.query.catalog import NoSuchJob
-from raylog_otel.query.entry import CLUSTER, JOB, SESSION, SUBMISSION, rfc3339
-from raylog_otel.query.job import Job
 from raylog_otel.query.store import Match, Query, Store, StoreError
+from raylog_otel.records import SECOND, rfc3339
+from raylog_otel.schema import DEFAULT_SERVICE, Tag
 
 NO_SUCH_JOB, UNREADABLE = 1, 3
 FROM_VARIABLE, HEADERS_VARIABLE = "RAYLOG_OTEL_FROM", "RAYLOG_OTEL_FROM_HEADERS"
@@ -110,13 +109,13 @@ def text(typed: str) -> str:
 
 
 def of_cluster(query: Query, name: str) -> Query:
-    either = Match(CLUSTER, (name,)), Match(SESSION, (name,), prefix=True)
+    either = Match(Tag.CLUSTER, (name,)), Match(Tag.SESSION, (name,), prefix=True)
     return query.where_any(*either) if name else query
 
 
 def by_either_id(query: Query, name: str) -> Query:
     job_ids = (name.lower(),) if re.fullmatch("[0-9a-fA-F]{8}", name) else ()
-    return query.where_any(Match(SUBMISSION, (name,)), Match(JOB, job_ids))
+    return query.where_any(Match(Tag.SUBMISSION_ID, (name,)), Match(Tag.JOB_ID, job_ids))
 
 
 def identity(job: Job) -> dict[str, object]:
@@ -150,7 +149,7 @@ def _host(url: str) -> str:
 
 
 def _service() -> str:
-    return clean(os.environ.get("OTEL_SERVICE_NAME", "")) or "ray"
+    return clean(os.environ.get("OTEL_SERVICE_NAME", "")) or DEFAULT_SERVICE
 
 
 def _paste(args: argparse.Namespace, vendor: str, query: Query) -> int:
@@ -201,9 +200,11 @@ def _open_backend(typed: str, typed_headers: list[str]) -> Store:
     given = dict(settings.headers)
     if login := export_settings.basic_authorization(url):
         given["authorization"] = login
-    given |= headers.parse(clean(os.environ.get(HEADERS_VARIABLE, "")), HEADERS_VARIABLE)
+    given |= export_settings.parse_headers(
+        clean(os.environ.get(HEADERS_VARIABLE, "")), HEADERS_VARIABLE
+    )
     for header in typed_headers:
-        given |= headers.parse_line(clean(header), "--header")
+        given |= export_settings.parse_header_line(clean(header), "--header")
     return Backend(Client(replace(settings, url=url, headers=given)), _service())
 
 

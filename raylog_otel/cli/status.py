@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from raylog_otel import config
-from raylog_otel.emitter import status
-from raylog_otel.emitter.status import Status
+from raylog_otel.emitter.telemetry import status
+from raylog_otel.emitter.telemetry.status import Status
 
 _PATIENCE_S = 5.0
 _MEANINGS = {

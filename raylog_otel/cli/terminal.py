@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import orjson
 
-from raylog_otel.parse.stamps import MILLISECOND, SECOND
+from raylog_otel.records import MILLISECOND, SECOND
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 

@@ -3,20 +3,18 @@
 import argparse
 from collections.abc import Iterator
 
+from raylog_otel import schema
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Terminal
+from raylog_otel.diagnose.diagnosis import Diagnosis, diagnose
+from raylog_otel.diagnose.explanation import Explanation, explain
 from raylog_otel.query.catalog import Catalog
-from raylog_otel.query.entry import FILE, HOST, NODE, POD, rfc3339
-from raylog_otel.query.job import FAILED
 from raylog_otel.query.store import Query, Store
-from raylog_otel.query.why import suspects, verdict
-from raylog_otel.query.why.explanation import Explanation, explain
-from raylog_otel.query.why.signs import Cause
-from raylog_otel.query.why.verdict import Verdict
-from raylog_otel.records import ERROR
+from raylog_otel.records import ERROR, rfc3339
+from raylog_otel.schema import Attr, Cause, JobState, Tag
 
 _EPILOG = f"""\
-causes: {", ".join(cause.value for cause in Cause)}
+causes: {", ".join(schema.names(Cause))}
 
 examples:
   raylog-otel why train-7                                     from this node's files
@@ -37,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
         job = catalog.find(args.job)
-        found = verdict.reach(job, suspects.fetch(store, catalog, [job])[job], catalog)
-        told = explain(found, catalog)
+        found = diagnose(catalog.records_of([job])[job])
+        told = explain(found)
         if args.json:
             print(terminal.as_json(_as_json(found, told, store.gaps())))
         else:
@@ -48,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
     return sources.answer(args, tell, sources.by_either_id(Query(min_severity=ERROR), args.job))
 
 
-def _lines(found: Verdict, told: Explanation, screen: Terminal) -> Iterator[str]:
-    if found.cause is Cause.NONE:
+def _lines(found: Diagnosis, told: Explanation, screen: Terminal) -> Iterator[str]:
+    if found.cause == Cause.NONE:
         outcome, colour = "has not failed", GREEN
-    elif found.job.state == FAILED or found.culprit:
-        outcome, colour = f"failed ({found.cause.value})", RED
+    elif found.job.state == JobState.FAILED or found.root:
+        outcome, colour = f"failed ({found.cause})", RED
     else:
         outcome, colour = "has no known outcome", YELLOW
     summary = terminal.shortened(told.summary, _LONGEST_LINE)
@@ -62,7 +60,7 @@ def _lines(found: Verdict, told: Explanation, screen: Terminal) -> Iterator[str]
         yield ""
     for entry, lines in told.evidence:
         when, where = screen.paint(terminal.clock(entry.time), DIM), screen.paint(entry.place, CYAN)
-        yield f"  {when}  {where}  {screen.paint(entry.get(FILE), DIM)}".rstrip()
+        yield f"  {when}  {where}  {screen.paint(entry.get(Attr.FILE), DIM)}".rstrip()
         yield from (f"    {screen.paint(terminal.shortened(e, _LONGEST_LINE))}" for e in lines)
     if told.notes:
         yield ""
@@ -72,18 +70,18 @@ def _lines(found: Verdict, told: Explanation, screen: Terminal) -> Iterator[str]
         yield from (f"  - {screen.paint(advice)}" for advice in told.advice)
 
 
-def _as_json(found: Verdict, told: Explanation, gaps: list[str]) -> dict[str, object]:
+def _as_json(found: Diagnosis, told: Explanation, gaps: list[str]) -> dict[str, object]:
     return {
-        "cause": found.cause.value,
+        "cause": found.cause,
         "summary": told.summary,
         **sources.identity(found.job),
         "details": told.details,
         "evidence": [
             {
                 "time": rfc3339(entry.time),
-                "node_id": entry.get(NODE) or None,
-                "host": entry.get(POD) or entry.get(HOST) or None,
-                "file": entry.get(FILE) or None,
+                "node_id": entry.get(Tag.NODE_ID) or None,
+                "host": entry.get(Tag.POD) or entry.get(Tag.HOST) or None,
+                "file": entry.get(Attr.FILE) or None,
                 "text": "\n".join(lines),
             }
             for entry, lines in told.evidence

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -15,9 +16,7 @@ from typing import Any
 
 import psutil
 
-from raylog_otel.demo.memory import low_threshold
-from raylog_otel.demo.offline import offline_environ
-from raylog_otel.demo.thin_python import thin_python
+from raylog_otel.demo.environment import offline_environ, thin_python
 from raylog_otel.node import sessions
 
 WORKER_RESOURCE = "demo_worker"
@@ -184,3 +183,25 @@ def _free_ports(count: int) -> list[int]:
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
         ]
         return [server.getsockname()[1] for server in servers]
+
+
+_HEADROOM_BYTES = 2560 << 20  # The two nodes take over half of this.
+_HIGHEST = 0.9
+# A container's limit and its use, under cgroups 2 and 1.
+_CGROUPS = (
+    (Path("/sys/fs/cgroup"), "memory.max", "anon"),
+    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"),
+)
+
+
+def low_threshold() -> float:
+    """As a share of all memory, as Ray takes it. Call this before the nodes start."""
+    machine = psutil.virtual_memory()
+    used, total = machine.total - machine.available, machine.total
+    for folder, limit_file, counter in _CGROUPS:
+        with suppress(OSError, ValueError):
+            limit = int((folder / limit_file).read_text())
+            found = re.search(rf"^{counter} (\d+)", (folder / "memory.stat").read_text(), re.M)
+            if found and limit < total:
+                used, total = int(found[1]), limit
+    return round(min((used + _HEADROOM_BYTES) / total, _HIGHEST), 4)

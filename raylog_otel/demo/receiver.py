@@ -1,16 +1,27 @@
-"""An OTLP/HTTP receiver on loopback that keeps all that it is sent."""
+"""An OTLP/HTTP receiver on loopback that keeps all that it is sent, and can pass it on."""
 
 import gzip
+import os
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
+from raylog_otel.config import SettingError, clean
+from raylog_otel.demo.cluster import DemoError
+from raylog_otel.export import settings
+from raylog_otel.export.connection import Connection
+from raylog_otel.export.reply import Verdict
+from raylog_otel.export.settings import ExportSettings
 from raylog_otel.records import Value
+from raylog_otel.schema import Attr
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +72,37 @@ def _decode(request: bytes) -> Iterator[Arrival]:
         resource = _mapping(group.resource.attributes)
         for record in (record for scope in group.scope_logs for record in scope.log_records):
             tags = resource | _mapping(record.attributes)
-            event, body = str(tags.get("event.name", "")), record.body.string_value
+            event, body = str(tags.get(Attr.EVENT, "")), record.body.string_value
             yield Arrival(record.time_unix_nano, record.severity_number, event, body, tags)
 
 
 def _mapping(pairs: Iterable[KeyValue]) -> dict[str, Value]:
     return {pair.key: value for pair in pairs for _, value in pair.value.ListFields()}
+
+
+_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
+_TRIES = 3
+
+
+def destination(endpoint: str) -> ExportSettings:
+    """The protocol, headers and certificates come from the usual variables."""
+    given = {_VARIABLE: endpoint, "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "", "OTEL_LOGS_EXPORTER": ""}
+    if not clean(endpoint):
+        raise SettingError("--endpoint is empty: use a URL such as http://localhost:4318")
+    try:
+        return settings.load(os.environ | given)
+    except SettingError as error:
+        raise SettingError(str(error).replace(_VARIABLE, "--endpoint")) from None
+
+
+def forward(requests: Sequence[bytes], to: ExportSettings) -> None:
+    with closing(Connection(to)) as connection:
+        for request in requests:
+            for pause_s in range(_TRIES):
+                time.sleep(pause_s)
+                reply = connection.post(partial(bytes, request))
+                if reply.verdict is Verdict.ACCEPTED:
+                    break
+            if reply.verdict is not Verdict.ACCEPTED or reply.rejected:
+                problem = "; ".join(filter(None, (reply.cause, reply.fix)))
+                raise DemoError(f"{to.endpoint} did not take all records: {problem}")

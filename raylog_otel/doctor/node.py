@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from raylog_otel.config import SettingError, Settings, clean
-from raylog_otel.doctor.finding import FAIL, NOTE, OK, Finding
-from raylog_otel.emitter import status
+from raylog_otel.doctor import FAIL, NOTE, OK, Finding
+from raylog_otel.emitter.telemetry import status
 from raylog_otel.launch.hook import CHAIN_VARIABLE, PYTHON_VARIABLE
-from raylog_otel.node import live, processes, raylets, saved, sessions
-from raylog_otel.node.raylets import MARK_VARIABLE
+from raylog_otel.node import finder, processes, sessions, state
+from raylog_otel.node.processes import MARK_VARIABLE
 
 _HOOK_VARIABLE, _HOOK = "RAY_START_HOOK", "raylog_otel.start_hook"
 _SET_HOOK = f"set {_HOOK_VARIABLE}={_HOOK} for `ray start`"
@@ -37,7 +37,7 @@ class ThisNode:
         except OSError as error:
             self._no_session = f"{error.filename} cannot be read: {error.strerror}"
         # Anyone can name a process raylet, and its variables name interpreters to run.
-        ours = (each for each in raylets.running() if processes.is_ours(each.process.pid))
+        ours = (each for each in processes.running_raylets() if processes.is_ours(each.process.pid))
         self._raylet = next((each for each in ours if each.session_dir == self._session), None)
 
     @property
@@ -72,7 +72,7 @@ class ThisNode:
         return Finding("hook", OK, f"set {where}, and {python} can import it")
 
     def _ray_python(self) -> str:
-        if self._raylet and (python := live.describe(self._raylet).ray_python):
+        if self._raylet and (python := finder.describe_raylet(self._raylet).ray_python):
             return python
         with suppress(OSError), open(shutil.which("ray") or "", "rb") as script:
             python = os.fsdecode(script.readline(4096)).removeprefix("#!").strip()
@@ -146,7 +146,7 @@ class ThisNode:
 
     def _ships_here(self, folder: Path) -> bool:
         """For an emitter that was started by hand, with a --state-dir of its own."""
-        return any(each.session_dir == self._session for each in saved.read_all(folder.parent))
+        return any(each.session_dir == self._session for each in state.read_nodes(folder.parent))
 
 
 def _import_error(python: str, module: str, environ: Mapping[str, str]) -> str:

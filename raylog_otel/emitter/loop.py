@@ -3,26 +3,65 @@
 import logging
 import math
 import os
+import select
+import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from raylog_otel.config import Settings
-from raylog_otel.emitter import own_records
-from raylog_otel.emitter.alarm import Alarm
 from raylog_otel.emitter.control import FLUSH, Call
-from raylog_otel.emitter.feed import Feed
-from raylog_otel.emitter.flushing import Flushing
-from raylog_otel.emitter.metrics import Metrics
-from raylog_otel.emitter.remains import Remains
-from raylog_otel.emitter.reporter import Reporter
-from raylog_otel.emitter.seat import Seat
-from raylog_otel.emitter.shipper import Shipper
-from raylog_otel.emitter.status import Status
+from raylog_otel.emitter.lock import EmitterLock
+from raylog_otel.emitter.shipping.sessions import LeftoverSessions, PendingFlush, SessionReader
+from raylog_otel.emitter.shipping.shipper import Shipper
+from raylog_otel.emitter.telemetry import own_records
+from raylog_otel.emitter.telemetry.metrics import Metrics
+from raylog_otel.emitter.telemetry.reporter import Reporter
+from raylog_otel.emitter.telemetry.status import Status
 from raylog_otel.export.sender import Sender
 from raylog_otel.export.settings import ExportSettings
-from raylog_otel.node import resource
+from raylog_otel.node import finder
 from raylog_otel.node.identity import Node
-from raylog_otel.records import INFO, Attributes
+from raylog_otel.records import ERROR, INFO, Attributes
+from raylog_otel.schema import Attr, Event, Tag
+from raylog_otel.transform.masking import Masker
+
+
+class Waker:
+    """The loop's sleep, which a thread, a signal or a socket can cut short."""
+
+    def __init__(self) -> None:
+        self.stopping = False  # A signal has asked for an orderly end.
+        self.impatient = False  # Ctrl-C was pressed again.
+        # Not a threading.Event, whose lock a signal handler may find taken.
+        self._event = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._waits = select.poll()
+        self._waits.register(self._event, select.POLLIN)
+
+    def catch_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self._on_signal)
+
+    def wake_on_hang_up(self, descriptor: int) -> None:
+        self._waits.register(descriptor, select.POLLRDHUP)
+
+    def wake(self) -> None:
+        os.eventfd_write(self._event, 1)
+
+    def sleep(self, seconds: float) -> None:
+        for descriptor, _ in self._waits.poll(seconds * 1000):
+            if descriptor != self._event:
+                self._waits.unregister(descriptor)
+        with suppress(BlockingIOError):
+            os.eventfd_read(self._event)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        # Under systemd SIGTERM comes twice, the second time from the supervisor.
+        self.impatient = self.stopping and number == signal.SIGINT
+        self.stopping = True
+        self.wake()
+
 
 log = logging.getLogger(__name__)
 
@@ -30,25 +69,31 @@ LAST_TRY_S = 20.0  # From a node's end, or a signal, to the emitter's exit.
 
 
 class Emitter:
+    """All that one emitter process holds, and the loop that runs it."""
+
     def __init__(self, settings: Settings, export: ExportSettings) -> None:
         self.settings, self.export = settings, export
-        self.alarm = Alarm()
-        self.sender = Sender(export, self.alarm.wake, lambda: own_records.probe(self.node))
-        self.shipper = Shipper(self.sender, self.alarm.wake)
-        self.remains = Remains(self.shipper, settings)
-        self.feeds: list[Feed] = []
-        self.seats: list[Seat] = []
+        self.waker = Waker()
+        self.sender = Sender(export, self.waker.wake, lambda: own_records.probe(self.node))
+        self.shipper = Shipper(
+            self.sender, self.waker.wake, Masker(settings.mask, settings.mask_pattern)
+        )
+        self.leftovers = LeftoverSessions(self.shipper, settings)
+        self.readers: list[SessionReader] = []
+        self.locks: list[EmitterLock] = []
         # Speaks for the node until Ray has one.
-        self.stand_in = resource.complete(Node(resource=resource.surroundings(settings)), settings)
-        self._flushes: dict[Call, Flushing] = {}
+        self.unnamed_node = finder.with_declared_tags(
+            Node(resource=finder.local_tags(settings)), settings
+        )
+        self._flushes: dict[Call, PendingFlush] = {}
         self.reporter = Reporter(self.sender, self.shipper, export.endpoint)
         self._state_trouble = ""
         self._metrics = None if settings.once else Metrics(os.environ, self._observe)
 
     @property
     def node(self) -> Node:
-        feeds = self.feeds[-1:]  # A copy, since the sender's threads ask too.
-        return feeds[0].node if feeds else self.stand_in
+        readers = self.readers[-1:]  # A copy, since the sender's threads ask too.
+        return readers[0].node if readers else self.unnamed_node
 
     def run_until(
         self, done: Callable[[], object], timeout_s: float = math.inf, *, every_s: float = 1.0
@@ -59,12 +104,12 @@ class Emitter:
             pause_s = self._round(time.monotonic())
             if done():
                 return True
-            if (left_s := deadline - time.monotonic()) <= 0 or self.alarm.impatient:
+            if (left_s := deadline - time.monotonic()) <= 0 or self.waker.impatient:
                 return False
-            self.alarm.sleep(min(pause_s, every_s, left_s))
+            self.waker.sleep(min(pause_s, every_s, left_s))
 
-    def flush(self) -> Flushing:
-        return Flushing(self.shipper, self.feeds)
+    def flush(self) -> PendingFlush:
+        return PendingFlush(self.shipper, self.readers)
 
     def drain(self, timeout_s: float = LAST_TRY_S) -> bool:
         """The last flush. Says so if it does not get through."""
@@ -90,23 +135,23 @@ class Emitter:
             own_records.event(node, name, body, severity=severity, attributes=facts)
         )
 
-    def take_seat(self, feed: Feed) -> Seat:
-        """Raises SeatTaken."""
-        self.seats.append(Seat(feed, self.alarm.wake))
-        return self.seats[-1]
+    def take_lock(self, reader: SessionReader) -> EmitterLock:
+        """Raises LockTaken."""
+        self.locks.append(EmitterLock(reader, self.waker.wake))
+        return self.locks[-1]
 
-    def leave_seat(self, seat: Seat, *, finished: bool = False) -> None:
-        if seat is self.seats[-1]:
+    def release_lock(self, lock: EmitterLock, *, finished: bool = False) -> None:
+        if lock is self.locks[-1]:
             self.reporter.stop(time.monotonic())
-        self.seats.remove(seat)
-        seat.close(finished=finished)
+        self.locks.remove(lock)
+        lock.close(finished=finished)
 
     def close(self) -> None:
-        for seat in self.seats[::-1]:
-            self.leave_seat(seat)
-        self.remains.close()
-        for feed in self.feeds:
-            feed.close()
+        for lock in self.locks[::-1]:
+            self.release_lock(lock)
+        self.leftovers.close()
+        for reader in self.readers:
+            reader.close()
         self.sender.close()
         if self._metrics:
             self._metrics.close()
@@ -115,12 +160,12 @@ class Emitter:
         return own_records.resource(self.node), self.reporter.latest
 
     def _round(self, now: float) -> float:
-        for feed in self.feeds:
-            feed.tend(now)
-        self.remains.tend(now)
-        for seat in self.seats:
-            seat.tend()
-            for call in seat.control.calls():
+        for reader in self.readers:
+            reader.update(now)
+        self.leftovers.update(now)
+        for lock in self.locks:
+            lock.update()
+            for call in lock.control.calls():
                 if call.command == FLUSH:
                     self._flushes[call] = self.flush()
                 else:
@@ -131,11 +176,11 @@ class Emitter:
         return min(pause_s, 0.1) if self._flushes else pause_s
 
     def _report(self, now: float) -> None:
-        if not self.seats:
+        if not self.locks:
             self.reporter.report_losses(self.node)
             return
-        seat = self.seats[-1]
-        self.reporter.step(now, seat.node, seat.folder, standing_by=not seat.feed.ships_session)
+        lock = self.locks[-1]
+        self.reporter.step(now, lock.node, lock.folder, standing_by=not lock.reader.ships_session)
         trouble = self.reporter.latest.state_error
         if trouble and trouble != self._state_trouble:
             log.warning("%s", trouble)
@@ -147,3 +192,35 @@ class Emitter:
                 call.answer()
             if done or call.withdrawn():
                 self._flushes.pop(call).close()
+
+
+def announce_starting(emitter: Emitter, head_address: str) -> None:
+    joining = f", and joining {head_address}" if head_address else ""
+    facts = {Attr.HEAD_ADDRESS: head_address} if head_address else {}
+    body = f"{_called(emitter.node)} is starting{joining}"
+    emitter.announce(emitter.node, Event.NODE_STARTING, body, facts=facts)
+
+
+def announce_started(emitter: Emitter, lock: EmitterLock) -> None:
+    """Once for a node, however often its emitter is restarted."""
+    if not lock.announced:
+        lock.note_announced()
+        emitter.announce(lock.node, Event.NODE_STARTED, f"{_called(lock.node)} has started")
+
+
+def announce_start_failed(emitter: Emitter, reason: str) -> None:
+    body = f"{_called(emitter.node)} did not start: {reason}"
+    emitter.announce(emitter.node, Event.NODE_START_FAILED, body, ERROR, {Attr.REASON: reason})
+
+
+def announce_stopped(emitter: Emitter, lock: EmitterLock) -> None:
+    lock.note_ended()
+    emitter.reporter.stopped_nodes.add(lock.node.node_id)
+    emitter.announce(lock.node, Event.NODE_STOPPED, f"{_called(lock.node)} has stopped")
+
+
+def _called(node: Node) -> str:
+    role, host = node.resource.get(Tag.ROLE), node.resource.get(Tag.HOST)
+    return " ".join(
+        map(str, filter(None, ("Ray", role, "node", node.node_id[:8], host and f"on {host}")))
+    )

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from raylog_otel.config import SettingError
-from raylog_otel.export.quoting import quoted
-from raylog_otel.export.reply import Reply, Verdict
+from raylog_otel.export.reply import Reply, Verdict, quoted
 from raylog_otel.export.settings import ExportSettings
 
 # A load balancer picks a replica for each connection, so a new replica gets only new ones.

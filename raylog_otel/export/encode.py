@@ -11,7 +11,8 @@ from operator import add
 from typing import TypeVar
 
 from raylog_otel import __version__
-from raylog_otel.records import SEVERITY_NAMES, Attributes, Batch, Label, Value
+from raylog_otel.records import SEVERITY_NAMES, Attributes, Batch, RecordFields, Value
+from raylog_otel.schema import INSTRUMENTATION_SCOPE, Attr
 
 _T = TypeVar("_T")
 
@@ -33,8 +34,8 @@ class Block:
 def encode(batch: Batch, observed_ns: int) -> Block:
     """A column at a time and one join for all, so that the loops run in C."""
     records = batch.records
-    labels = [record.label for record in records]
-    heads = list(map(_Heads(batch.attributes, observed_ns).__getitem__, labels))
+    all_fields = [record.fields for record in records]
+    heads = list(map(_Heads(batch.attributes, observed_ns).__getitem__, all_fields))
     bodies = [record.body for record in records]
     body_heads = list(map(_BODY_HEADS.__getitem__, map(len, bodies)))
     sizes = list(map(add, map(add, map(len, heads), map(len, body_heads)), map(len, bodies)))
@@ -113,43 +114,44 @@ _short_attribute = lru_cache(maxsize=2048, typed=True)(_attribute)
 def _attributes(number: int, attributes: Attributes) -> bytes:
     return b"".join([
         _attribute(number, key, value)
-        if isinstance(value, str) and len(value) > 256
+        # A cache would take -0.0 for 0.0.
+        if isinstance(value, float) or (isinstance(value, str) and len(value) > 256)
         else _short_attribute(number, key, value)
         for key, value in attributes.items()
     ])  # fmt: skip
 
 
-class _Heads(dict[Label, bytes]):
-    """For each label of a batch, all of a record's bytes up to the value of its offset."""
+class _Heads(dict[RecordFields, bytes]):
+    """For each `RecordFields` of a batch, all of a record's bytes up to the value of its offset."""
 
     def __init__(self, attributes: Attributes, observed_ns: int) -> None:
         self._attributes = attributes
         self._observed = b"\x59" + _fixed64(observed_ns)
         self._shared: dict[frozenset[str], bytes] = {}
 
-    def __missing__(self, label: Label) -> bytes:
-        # Where the batch and the label have the same key, the label's value is the one.
-        overridden = frozenset(self._attributes.keys() & label.attributes.keys())
+    def __missing__(self, fields: RecordFields) -> bytes:
+        # Where the batch and a record have the same key, the record's value is the one.
+        overridden = frozenset(self._attributes.keys() & fields.attributes.keys())
         if overridden not in self._shared:
             rest = {key: value for key, value in self._attributes.items() if key not in overridden}
             self._shared[overridden] = self._observed + _attributes(6, rest)
-        own = _shared_label(label) if label.shared else _label(label)
-        return self.setdefault(label, self._shared[overridden] + own)
+        own = _encode_shared_fields(fields) if fields.shared else _encode_fields(fields)
+        return self.setdefault(fields, self._shared[overridden] + own)
 
 
-def _label(label: Label) -> bytes:
-    fields = _attributes(6, label.attributes) + _SEVERITY_FIELDS.get(label.severity, b"")
-    if label.trace_id:
-        fields += _field(9, label.trace_id)
-    if label.span_id:
-        fields += _field(10, label.span_id)
-    if label.event:
+def _encode_fields(fields: RecordFields) -> bytes:
+    out = _attributes(6, fields.attributes) + _SEVERITY_FIELDS.get(fields.severity, b"")
+    if fields.trace_id:
+        out += _field(9, fields.trace_id)
+    if fields.span_id:
+        out += _field(10, fields.span_id)
+    if fields.event:
         # Only the attribute reaches every backend; the field is what the specification wants.
-        fields += _short_attribute(6, "event.name", label.event) + _field(12, _text(label.event))
-    return fields + _OFFSET_HEAD
+        out += _short_attribute(6, Attr.EVENT, fields.event) + _field(12, _text(fields.event))
+    return out + _OFFSET_HEAD
 
 
-_shared_label = lru_cache(maxsize=2048)(_label)
+_encode_shared_fields = lru_cache(maxsize=2048)(_encode_fields)
 
 
 class _Table(dict[int, _T]):
@@ -181,10 +183,10 @@ _FIXED_SIZE = 7 + 9
 _RECORD_HEADS = _Table(lambda size: _head(2, size + _FIXED_SIZE))
 _RECORD_SIZES = _Table(lambda size: len(_RECORD_HEADS[size]) + size + _FIXED_SIZE)
 # An offset is a varint padded to seven bytes, which protobuf allows, so its lengths are constant.
-_OFFSET_HEAD = _field(6, _field(1, b"log.file.record_offset") + _field(2, b"\x18" + bytes(7)))[:-7]
+_OFFSET_HEAD = _field(6, _field(1, Attr.OFFSET.encode()) + _field(2, b"\x18" + bytes(7)))[:-7]
 _LOW_BITS = [bytes((bits & 0x7F | 0x80, bits >> 7 | 0x80)) for bits in range(1 << 14)]
 _HIGH_BITS = _Table(_high_bits)
-_SCOPE = _field(1, _field(1, b"raylog_otel") + _field(2, __version__.encode()))
+_SCOPE = _field(1, _field(1, INSTRUMENTATION_SCOPE.encode()) + _field(2, __version__.encode()))
 _SEVERITY_FIELDS = {
     number: bytes((0x10, number)) + _field(3, name.encode())
     for number, name in SEVERITY_NAMES.items()

@@ -1,9 +1,10 @@
 """Sends records on threads of its own, and hands back a receipt for each ticket.
 
-A lane is a thread with a connection, and delivers one request at a time. One lane is enough
+A worker is a thread with a connection, and delivers one request at a time. One worker is enough
 until a whole request is waiting, so records arrive in order unless there is a backlog.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,17 +14,61 @@ from queue import Empty, SimpleQueue
 
 from raylog_otel.export import encode
 from raylog_otel.export.connection import LIFETIME_S, Connection
-from raylog_otel.export.delivery import Delivery
+from raylog_otel.export.delivery import Delivery, Health, Payload, Piece, Receipt, Tally
 from raylog_otel.export.encode import Block
-from raylog_otel.export.monitor import Monitor
 from raylog_otel.export.pacing import MAX_IN_FLIGHT, Backoff, SizeLimit
-from raylog_otel.export.packing import Load, Piece, Tally
-from raylog_otel.export.receipt import Health, Receipt
 from raylog_otel.export.reply import REFUSALS, Reply, Verdict
 from raylog_otel.export.settings import ExportSettings
 from raylog_otel.records import MAX_REQUEST_BYTES, MAX_REQUEST_RECORDS
 
-_Lane = SimpleQueue[Load | None]  # A lane is known by its inbox. None tells it to end.
+log = logging.getLogger(__name__)
+
+_REPEAT_WARNING_S = 300.0
+_BLIP_S = 5.0
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._last_success: float | None = None
+        self._failing_since: float | None = None
+        self._error: tuple[str, float | None] = ("", None)
+        self._requests = self._wire_bytes = 0
+        self._warned_at: dict[Verdict, float] = {}
+
+    def health(self) -> Health:
+        return Health(
+            self._last_success, self._failing_since, *self._error, self._requests, self._wire_bytes
+        )
+
+    def note(self, reply: Reply, *, probe: bool, failing: bool) -> bool:
+        """Returns whether an outage has just ended."""
+        now, since = time.time(), self._failing_since
+        self._requests += 1
+        self._wire_bytes += reply.wire_bytes
+        if reply.verdict is Verdict.ACCEPTED:
+            self._last_success = now
+            if reply.quote and not reply.rejected:
+                self._warn(reply.verdict, f"backend accepted all, and warns: {reply.quote}")
+        elif probe or reply.verdict not in REFUSALS:  # Else it is not yet known whose fault it is.
+            self._error = reply.advice, now
+            self._warn(reply.verdict, reply.advice)
+        self._failing_since = (since or now) if failing else None
+        if since and not failing and now - since > _BLIP_S:
+            log.info("sending again after %.0f s", now - since)
+            self._warned_at.clear()
+        return bool(since and not failing)
+
+    def gave_up(self, reason: str) -> None:
+        self._error = f"{reason}; those records are lost, check the backend's limits", time.time()
+
+    def _warn(self, kind: Verdict, message: str) -> None:
+        now = time.monotonic()
+        if kind not in self._warned_at or now - self._warned_at[kind] > _REPEAT_WARNING_S:
+            self._warned_at[kind] = now
+            log.warning("%s", message)
+
+
+_Worker = SimpleQueue[Payload | None]  # A worker is known by its inbox. None tells it to end.
 
 
 class _Closed(Exception):
@@ -31,17 +76,17 @@ class _Closed(Exception):
 
 
 class Sender:
-    """`wake` and `probe` are called from the lanes; `probe` gives one small, fresh record."""
+    """`wake` and `probe` are called from the workers; `probe` gives one small, fresh record."""
 
     def __init__(
         self, settings: ExportSettings, wake: Callable[[], None], probe: Callable[[], Block]
     ) -> None:
         self._settings, self._wake, self._probe = settings, wake, probe
-        self._most_lanes = _most_lanes(settings)
+        self._most_workers = _most_workers(settings)
         self._changed = threading.Condition()  # Guards all below.
-        self._waiting = Load()
-        self._busy: list[_Lane] = []  # The one with the oldest records first.
-        self._idle: list[_Lane] = []
+        self._waiting = Payload()
+        self._busy: list[_Worker] = []  # The one with the oldest records first.
+        self._idle: list[_Worker] = []
         self._receipts: list[Receipt] = []
         self._backoff, self._limit = Backoff(), SizeLimit()
         self._monitor = Monitor()
@@ -61,7 +106,7 @@ class Sender:
             self._dispatch()
 
     def has_room(self) -> bool:
-        """False while the backend is failing, or a whole request waits for a lane."""
+        """False while the backend is failing, or a whole request waits for a worker."""
         with self._changed:
             return not self._backoff.failures and not self._request_is_waiting(MAX_REQUEST_BYTES)
 
@@ -84,57 +129,57 @@ class Sender:
         """Returns at once. A request in flight is left to its daemon thread."""
         with self._changed:
             self._closed = True
-            for lane in self._busy + self._idle:
-                lane.put(None)
+            for worker in self._busy + self._idle:
+                worker.put(None)
             self._changed.notify_all()
 
     def _request_is_waiting(self, size: int) -> bool:
         return self._waiting.size >= size or self._waiting.count >= MAX_REQUEST_RECORDS
 
     def _dispatch(self) -> None:
-        lanes = min(self._backoff.window, self._most_lanes)
-        while self._waiting.count and len(self._busy) < lanes and not self._closed:
+        workers = min(self._backoff.window, self._most_workers)
+        while self._waiting.count and len(self._busy) < workers and not self._closed:
             if self._busy and not self._request_is_waiting(self._limit.bytes):
                 break
-            if not (self._idle or self._add_lane()):
+            if not (self._idle or self._add_worker()):
                 break
             self._busy.append(self._idle.pop())
             self._busy[-1].put(self._waiting.take(self._limit.bytes))
 
-    def _add_lane(self) -> bool:
-        lane: _Lane = SimpleQueue()
+    def _add_worker(self) -> bool:
+        worker: _Worker = SimpleQueue()
         try:
-            threading.Thread(target=self._run, args=(lane,), name="send", daemon=True).start()
-        except RuntimeError:  # A busy node may be at its limit of threads. One lane will do.
+            threading.Thread(target=self._run, args=(worker,), name="send", daemon=True).start()
+        except RuntimeError:  # A busy node may be at its limit of threads. One worker will do.
             if not self._busy:
                 raise
             return False
-        self._idle.append(lane)
+        self._idle.append(worker)
         return True
 
-    def _run(self, lane: _Lane) -> None:
+    def _run(self, worker: _Worker) -> None:
         with closing(Connection(self._settings)) as connection, suppress(_Closed):
             delivery = Delivery(
-                send=partial(self._send, lane, connection),
-                probe=partial(self._send, lane, connection, None),
+                send=partial(self._send, worker, connection),
+                probe=partial(self._send, worker, connection, None),
                 size_limit=lambda: self._limit.bytes,
                 settle=self._settle,
             )
             while True:
-                delivery.deliver(_next_load(lane, connection))
+                delivery.deliver(_next_load(worker, connection))
                 with self._changed:
-                    self._busy.remove(lane)
-                    self._idle.append(lane)
+                    self._busy.remove(worker)
+                    self._idle.append(worker)
                     self._dispatch()
                     self._changed.notify_all()
                 self._wake()
 
-    def _send(self, lane: _Lane, connection: Connection, load: Load | None) -> Reply:
-        """Sends a load, or else a probe, as soon as it is this lane's turn."""
+    def _send(self, worker: _Worker, connection: Connection, load: Payload | None) -> Reply:
+        """Sends a load, or else a probe, as soon as it is this worker's turn."""
         with self._changed:
             while not self._closed:
                 pause_s = self._backoff.resume_at - time.monotonic()
-                if pause_s <= 0 and self._busy.index(lane) < self._backoff.window:
+                if pause_s <= 0 and self._busy.index(worker) < self._backoff.window:
                     break
                 self._changed.wait(pause_s if pause_s > 0 else None)
             else:
@@ -150,7 +195,7 @@ class Sender:
             self._changed.notify_all()
         return reply
 
-    def _pace(self, reply: Reply, load: Load | None, round: int) -> None:
+    def _pace(self, reply: Reply, load: Payload | None, round: int) -> None:
         now, verdict = time.monotonic(), reply.verdict
         divisible = load.size if load and load.count > 1 else 0
         if verdict is Verdict.ACCEPTED:
@@ -166,25 +211,25 @@ class Sender:
             elif verdict is Verdict.FAILED and divisible and self._backoff.failures > 1:
                 self._limit.keeps_failing(divisible)
 
-    def _settle(self, load: Load, rejected: int, reason: str) -> None:
+    def _settle(self, load: Payload, rejected: int, reason: str) -> None:
         with self._changed:
             self._receipts += load.settle(rejected, reason)
             if rejected:
                 self._monitor.gave_up(reason)
 
 
-def _most_lanes(settings: ExportSettings) -> int:
+def _most_workers(settings: ExportSettings) -> int:
     if settings.exporter != "otlp":
         return 1
     return 6 if settings.protocol == "grpc" else MAX_IN_FLIGHT  # grpc keeps copies of a request.
 
 
-def _next_load(lane: _Lane, connection: Connection) -> Load:
+def _next_load(worker: _Worker, connection: Connection) -> Payload:
     try:
-        load = lane.get(timeout=LIFETIME_S)
+        load = worker.get(timeout=LIFETIME_S)
     except Empty:
         connection.close()
-        load = lane.get()
+        load = worker.get()
     if load is None:
         raise _Closed
     return load

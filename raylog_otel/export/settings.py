@@ -3,15 +3,16 @@
 The hook checks these too, so this module imports only the standard library.
 """
 
+import ipaddress
 import os
+import re
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
 from raylog_otel.config import SettingError, clean, switch
-from raylog_otel.export import headers, proxy
 
 _GENERAL = "OTEL_EXPORTER_OTLP_"
 _LOGS, _METRICS = _GENERAL + "LOGS_", _GENERAL + "METRICS_"
@@ -44,7 +45,7 @@ class ExportSettings:
     def current_headers(self) -> Mapping[str, str]:
         """The headers for a request made now. Raises SettingError if their file is unusable."""
         if self.headers_file:
-            return {**self.headers, **headers.read(self.headers_file)}
+            return {**self.headers, **read_headers(self.headers_file)}
         return self.headers
 
 
@@ -148,15 +149,15 @@ def _otlp(signal: str, variables: _Variables, *, with_headers_file: bool) -> Exp
     url_variable, url = _endpoint(signal, endpoints, variables)
     headers_variable, headers_text = variables.get("HEADERS")
     login = {"authorization": value} if (value := basic_authorization(url)) else {}
-    headers_file = clean(environ.get(headers.FILE_VARIABLE, "")) if with_headers_file else ""
+    headers_file = clean(environ.get(HEADERS_FILE_VARIABLE, "")) if with_headers_file else ""
     timeout_s = seconds(environ, variables.get("TIMEOUT")[0], 10.0)
-    proxy_variable = proxy.variable_for(url, environ, grpc=protocol == "grpc")
+    proxy_variable = _proxy_variable(url, environ, grpc=protocol == "grpc")
     settings = ExportSettings(
         signal=signal,
         protocol=protocol,
         url=url,
         url_variable=url_variable,
-        headers=login | headers.parse(headers_text, headers_variable),
+        headers=login | parse_headers(headers_text, headers_variable),
         headers_file=_path(headers_file) if headers_file else None,
         gzip=variables.choice("COMPRESSION", ("gzip", "none")) == "gzip",
         timeout_s=min(timeout_s or _LONGEST_TIMEOUT_S, _LONGEST_TIMEOUT_S),
@@ -215,3 +216,88 @@ def parse_url(name: str, text: str) -> SplitResult:
 
 def _path(text: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+HEADERS_FILE_VARIABLE = "RAYLOG_OTEL_HEADERS_FILE"
+_MAX_FILE_BYTES = 64 * 1024
+
+# The names that both HTTP and gRPC allow.
+_PAIR = re.compile(r"\s*([\w.-]+)\s*=(.*)", re.ASCII)
+_HTTP_LINE = re.compile(r"\s*([\w.-]+):(.*)", re.ASCII)
+_OURS = ("content-encoding", "content-length", "content-type", "transfer-encoding")
+
+
+def parse_headers(text: str, origin: str) -> dict[str, str]:
+    """Reads `name=value,name=value` with percent-encoded values. Names come back in lower case."""
+    headers: dict[str, str] = {}
+    for number, item in enumerate(filter(str.strip, re.split(r"[,\n]", text)), 1):
+        if not (pair := _PAIR.fullmatch(item)):
+            raise SettingError(
+                f"{origin}: header {number} is not name=value; "
+                "write Authorization=Bearer%20KEY, and a comma in a value as %2C"
+            )
+        headers |= _header(pair[1], unquote(pair[2]), f"{origin}: header {number}")
+    return headers
+
+
+def parse_header_line(line: str, origin: str) -> dict[str, str]:
+    """Reads `Name: value`, or the variable's form."""
+    pair = _HTTP_LINE.fullmatch(line)
+    return _header(pair[1], pair[2], origin) if pair else parse_headers(line, origin)
+
+
+def read_headers(path: Path) -> dict[str, str]:
+    """Reads lines of `Name: value`, or of the variable's form."""
+    origin = f"{HEADERS_FILE_VARIABLE} ({path})"
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SettingError(f"{origin} cannot be read: {error.strerror}") from None
+    if len(content) > _MAX_FILE_BYTES:
+        raise SettingError(f"{origin} is over 64 KiB; it should hold only headers")
+    headers: dict[str, str] = {}
+    for number, line in enumerate(clean(content.decode(errors="replace")).splitlines(), 1):
+        if not line.lstrip().startswith("#"):
+            headers |= parse_header_line(line, f"{origin}, line {number}")
+    # A file is empty while it is being rewritten, and a request without its tenant header
+    # would be accepted for the wrong tenant.
+    if not headers:
+        raise SettingError(f"{origin} holds no header; write one a line, as Name: value")
+    return headers
+
+
+def _header(name: str, value: str, origin: str) -> dict[str, str]:
+    name, value = name.lower(), value.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise SettingError(f"{origin} has a line break or a character that is not ASCII")
+    if not value.strip("="):
+        raise SettingError(f"{origin} has no value; write Authorization=Bearer%20KEY")
+    return {} if name in _OURS else {name: value}
+
+
+_LOOPBACK = ["localhost", "127.0.0.0/8", "::1"]
+
+
+def _proxy_variable(url: SplitResult, environ: Mapping[str, str], *, grpc: bool) -> str | None:
+    """The name of the variable that holds the proxy for `url`."""
+    # gRPC always tunnels, and by its own convention tries both variables.
+    names = ["grpc_proxy", "https_proxy", "http_proxy"] if grpc else [f"{url.scheme}_proxy"]
+    proxy, exceptions = _first_set(names, environ), _first_set(["no_proxy"], environ)
+    rules = clean(environ[exceptions]).lower().replace(",", " ").split() if exceptions else []
+    rules += _LOOPBACK
+    return proxy if proxy and not any(_covers(rule, url) for rule in rules) else None
+
+
+def _first_set(names: list[str], environ: Mapping[str, str]) -> str | None:
+    spellings = (spelling for name in names for spelling in (name, name.upper()))
+    return next((name for name in spellings if clean(environ.get(name, ""))), None)
+
+
+def _covers(rule: str, url: SplitResult) -> bool:
+    host = url.hostname or ""
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(rule, strict=False)
+    except ValueError:
+        domain = rule.lstrip("*.").removesuffix(f":{url.port}").strip("[]")
+        return rule == "*" or host == domain or host.endswith("." + domain)

@@ -1,5 +1,6 @@
 """Runs inside `ray start`, before Ray starts anything. No fault here may reach Ray."""
 
+import atexit
 import importlib
 import os
 import re
@@ -9,15 +10,15 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any, NoReturn
 
 from raylog_otel import config
 from raylog_otel.config import SettingError, clean
 from raylog_otel.export import settings as export_settings
-from raylog_otel.launch import parting
 from raylog_otel.launch.link import Launch, say
-from raylog_otel.node.raylets import MARK_VARIABLE
+from raylog_otel.node.processes import MARK_VARIABLE
 
 PYTHON_VARIABLE = "RAYLOG_OTEL_PYTHON"
 CHAIN_VARIABLE = "RAYLOG_OTEL_CHAIN_HOOK"
@@ -73,7 +74,7 @@ def _launch(ray_params: object, head: bool) -> None:
         started_ns=time.time_ns(),
         python=_emitter_python(),
         temp_dir=str(getattr(ray_params, "temp_dir", None) or ""),
-        head_address=str(parting.flags().get("address") or ""),
+        head_address=str(_start_flags().get("address") or ""),
     )
     if exporter == "console" and not launch.block and _caller_waits_for_stdout():
         raise SettingError(
@@ -91,7 +92,7 @@ def _launch(ray_params: object, head: bool) -> None:
             start_new_session=True,
         )
     os.environ[MARK_VARIABLE] = launch.mark
-    parting.arrange(near_end, hold=launch.block)
+    arrange_exit_wait(near_end, hold=launch.block)
 
 
 def _keep_headers_from_ray() -> None:
@@ -145,3 +146,51 @@ def _caller_waits_for_stdout() -> bool:
         if os.path.samestat(stdout, os.stat("/proc/1/fd/1")):
             return False
     return stat.S_ISFIFO(stdout.st_mode) or stat.S_ISSOCK(stdout.st_mode)
+
+
+HOLD_S = 4.8  # So that the exit as a whole is late by less than 5 s.
+
+
+def _start_flags() -> Mapping[str, object]:
+    """What `ray start` was called with. `ray_params` lacks the head's address."""
+    return getattr(_command(), "params", {})
+
+
+def arrange_exit_wait(start_socket: socket.socket, *, hold: bool) -> None:
+    pid, exit_at_once = os.getpid(), os._exit
+
+    def report_error() -> None:
+        error = sys.exc_info()[1]
+        if isinstance(error, Exception):
+            with suppress(OSError):
+                start_socket.send(
+                    f"{type(error).__name__}: {error}"[:1000].encode(errors="replace")
+                )
+
+    def part() -> None:
+        if os.getpid() != pid:
+            return
+        # A second signal ends the wait, and leaves the exit code as it was.
+        with suppress(BaseException), start_socket:
+            start_socket.shutdown(socket.SHUT_WR)
+            if hold:
+                start_socket.settimeout(HOLD_S)
+                start_socket.recv(1)
+
+    def part_and_exit(status: int) -> NoReturn:
+        part()
+        exit_at_once(status)
+
+    # By the time of atexit, click has turned the error into an exit code.
+    if command := _command():
+        command.call_on_close(report_error)
+    # Registered before Ray's own handler, and so run after it has stopped the node.
+    atexit.register(part)
+    if hold:
+        os._exit = part_and_exit  # Ray's way out when one of its processes has crashed.
+
+
+def _command() -> Any:
+    """The context of the click command that `ray start` is."""
+    click = sys.modules.get("click")
+    return click and click.get_current_context(silent=True)

@@ -51,7 +51,7 @@ class Launch:
         )
 
 
-class Lifeline:
+class StartSocket:
     """The far end, which the supervisor and each emitter share. None of them consumes from it."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Lifeline:
         """Whether `ray start` has exited, or is waiting to."""
         return bool(self._hang_up.poll(0))
 
-    def last_words(self) -> str:
+    def start_error(self) -> str:
         """The error that ended `ray start`, if it had one and lived to say so."""
         with suppress(OSError):
             return self._socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT).decode(

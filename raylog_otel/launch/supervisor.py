@@ -6,19 +6,72 @@ It shares the standard error of `ray start` for as long as that lives, to pass w
 import os
 import select
 import signal
+import socket
 import subprocess
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from raylog_otel import config
 from raylog_otel.export import settings as export_settings
-from raylog_otel.launch.journal import Journal
-from raylog_otel.launch.knock import knock
-from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch, Lifeline, say
-from raylog_otel.node import processes, raylets, state
-from raylog_otel.node.raylets import Raylet
+from raylog_otel.export.settings import ExportSettings, address
+from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch, StartSocket, say
+from raylog_otel.node import processes, state
+from raylog_otel.node.processes import Raylet
+
+LIMIT_BYTES = 1024 * 1024
+_LINE_CHARACTERS = 2000
+
+
+class EmitterLog:
+    """Keeps the latest lines in memory while there is no folder for them, or it is not writable."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self._unwritten: deque[str] = deque(maxlen=200)
+
+    def add(self, line: str) -> None:
+        self._unwritten.append(f"{time.strftime('%F %T')} {line[:_LINE_CHARACTERS]}\n")
+        self.write()
+
+    def write(self) -> None:
+        if not (self.path and self._unwritten):
+            return
+        data = "".join(self._unwritten).encode(errors="replace")
+        with suppress(OSError):
+            if self.path.exists() and self.path.stat().st_size + len(data) > LIMIT_BYTES:
+                self.path.replace(f"{self.path}.1")
+            with open(self.path, "ab", opener=_private) as file:
+                file.write(data)
+            self._unwritten.clear()
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+_CONNECT_TIMEOUT_S = 1.0
+
+
+def _backend_problem(settings: ExportSettings) -> str:
+    """What is wrong with the way to the backend, or "". Nothing is sent."""
+    if settings.exporter != "otlp":
+        return ""
+    url = settings.proxy or settings.url
+    try:
+        port = url.port or (443 if url.scheme == "https" else 80)
+        socket.create_connection((url.hostname, port), _CONNECT_TIMEOUT_S).close()
+    except OSError as error:
+        by = f" through {address(url)}" if settings.proxy else ""
+        return (
+            f"cannot connect to {settings.endpoint}{by} ({error.strerror or error}); logs wait on "
+            f"disk until it is there: check the backend and {settings.url_variable}"
+        )
+    return ""
+
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
 STEADY_S = 60.0  # An emitter that ran this long has its next restart after the first pause again.
@@ -30,8 +83,8 @@ _QUIET_S, _MOST_TOPICS = 300.0, 20  # At most so many lines, all different, in t
 class Supervisor:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._lifeline = Lifeline()
-        self._journal = Journal()
+        self._start_socket = StartSocket()
+        self._log = EmitterLog()
         self._raylet: Raylet | None = None
         self._emitter: subprocess.Popen[bytes] | None = None
         self._caller_gone = False
@@ -46,7 +99,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         # A thread, since a name look-up has no time limit.
-        threading.Thread(target=self._knock, daemon=True).start()
+        threading.Thread(target=self._check_backend, daemon=True).start()
         pause = FIRST_PAUSE_S
         while not self._stopping:
             began, last_try = time.monotonic(), self._ended_at is not None
@@ -61,8 +114,8 @@ class Supervisor:
                 self._wait(0.1)
             pause = min(pause * 2, LONGEST_PAUSE_S)
             self._launch = replace(self._launch, restarts=self._launch.restarts + 1)
-        self._journal.write()
-        self._lifeline.release()
+        self._log.write()
+        self._start_socket.release()
 
     def _run_emitter(self) -> int:
         self._last_line = ""
@@ -98,9 +151,9 @@ class Supervisor:
         if pipe is not None:
             waits.register(pipe, select.POLLIN)
         if not self._caller_gone:
-            waits.register(self._lifeline, select.POLLRDHUP)
+            waits.register(self._start_socket, select.POLLRDHUP)
         ready = dict(waits.poll(timeout * 1000))
-        if self._lifeline.fileno() in ready:
+        if self._start_socket.fileno() in ready:
             self._let_go_of_caller()
         if not self._raylet:
             self._find_raylet()
@@ -116,26 +169,26 @@ class Supervisor:
                 os.dup2(nowhere.fileno(), 2)
 
     def _find_raylet(self) -> None:
-        if raylet := raylets.marked(self._launch.mark):
+        if raylet := processes.marked_raylet(self._launch.mark):
             self._raylet, session_dir = raylet, raylet.session_dir
             self._launch = replace(
                 self._launch, session_dir=str(session_dir), node_id=raylet.node_id
             )
             folder = state.StateFolder(session_dir, config.load(os.environ).state_dir)
-            self._journal.path = folder.node(raylet.node_id) / "emitter.log"
+            self._log.path = folder.node(raylet.node_id) / "emitter.log"
             with suppress(OSError):
-                state.make(self._journal.path.parent)
-            self._journal.write()
+                state.make_private(self._log.path.parent)
+            self._log.write()
 
     def _note(self, line: str) -> None:
-        self._journal.add(line.removeprefix(PREFIX))
+        self._log.add(line.removeprefix(PREFIX))
         if not line.startswith(WARNING):
             self._last_line = line.removeprefix(PREFIX).strip() or self._last_line
         else:
             self._warn(line.removeprefix(WARNING))
 
-    def _knock(self) -> None:
-        if problem := knock(self._export):
+    def _check_backend(self) -> None:
+        if problem := _backend_problem(self._export):
             self._warn(problem)
 
     def _warn(self, text: str) -> None:

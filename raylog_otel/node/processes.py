@@ -1,8 +1,10 @@
-"""Reads /proc. The supervisor needs this too, so it imports only the standard library."""
+"""Finds processes and raylets in /proc. Standard library only, for the supervisor."""
 
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 NICENESS = 5
 
@@ -61,3 +63,49 @@ def _read(pid: int, file: str) -> str:
             return os.fsdecode(opened.read())
     except OSError:
         return ""
+
+
+# The hook sets this before Ray starts anything, so that every process of the node inherits it.
+MARK_VARIABLE = "RAYLOG_OTEL_MARK"
+
+
+@dataclass(frozen=True, slots=True)
+class Raylet:
+    process: Process
+    flags: Mapping[str, str] = field(repr=False)  # Without dashes: `--gcs-address` is gcs_address.
+    environ: Mapping[str, str] = field(repr=False)
+
+    @property
+    def node_id(self) -> str:
+        return self.flags["node_id"]
+
+    @property
+    def session_dir(self) -> Path:
+        return Path(self.flags["session_dir"]).resolve()
+
+
+def running_raylets() -> list[Raylet]:
+    """Oldest first."""
+    found = (_raylet(pid) for pid in pids() if name(pid) == "raylet")
+    return sorted(filter(None, found), key=lambda raylet: raylet.process.start_ticks)
+
+
+def marked_raylet(mark: str) -> Raylet | None:
+    """The raylet that one `ray start` began. A job may start another, which inherits the mark."""
+    return next(
+        (raylet for raylet in running_raylets() if raylet.environ.get(MARK_VARIABLE) == mark), None
+    )
+
+
+def marked_processes(mark: str) -> list[Process]:
+    marked = (pid for pid in pids() if environ(pid).get(MARK_VARIABLE) == mark)
+    return list(filter(None, map(Process.find, marked)))
+
+
+def _raylet(pid: int) -> Raylet | None:
+    pairs = (argument.partition("=") for argument in arguments(pid)[1:])
+    flags = {flag.lstrip("-").replace("-", "_"): value for flag, _, value in pairs}
+    process = Process.find(pid)
+    if process and flags.get("node_id") and flags.get("session_dir"):
+        return Raylet(process, flags, environ(pid))
+    return None

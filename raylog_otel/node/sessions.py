@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from raylog_otel.config import SettingError, Settings, clean
-from raylog_otel.node import processes, raylets, saved, traces
-from raylog_otel.node.raylets import Raylet
+from raylog_otel.node import node_files, processes, state
+from raylog_otel.node.processes import Raylet
 from raylog_otel.node.state import StateFolder
+from raylog_otel.schema import Tag
 
 LATEST = "session_latest"
 DEFAULT_TPU_DIR = Path("/tmp/tpu_logs")
@@ -64,7 +65,7 @@ def live_sessions(root: Path, settings: Settings) -> list[Path]:
     anywhere = not (settings.session_dir or os.environ.get("RAY_TMPDIR"))
     seen = {
         raylet.session_dir
-        for raylet in raylets.running()
+        for raylet in processes.running_raylets()
         if raylet.session_dir.parent == root or (anywhere and processes.is_ours(raylet.process.pid))
     }
     # The containers of a pod share their sockets, though not their processes.
@@ -99,9 +100,9 @@ def followed_before(session_dir: Path, state_dir: Path | None) -> list[StateFold
     """The state of the other sessions here that an emitter has followed, oldest first."""
     roots = {session_dir.parent, temp_root()}
     found = {session for root in roots for session in under(root)}
-    found |= {raylet.session_dir for raylet in raylets.running()}
+    found |= {raylet.session_dir for raylet in processes.running_raylets()}
     if state_dir:
-        records = saved.read_all(StateFolder(session_dir, state_dir).nodes)
+        records = state.read_nodes(StateFolder(session_dir, state_dir).nodes)
         found |= {record.session_dir for record in records}
     others = sorted(found - {session_dir}, key=lambda session: session.name)
     folders = (StateFolder(session, state_dir) for session in others)
@@ -123,7 +124,7 @@ def tpu_dir(session_dir: Path, settings: Settings, raylet: Raylet | None) -> Pat
     if raylet or (session_dir.parent / LATEST).resolve() == session_dir:
         return DEFAULT_TPU_DIR.resolve()
     here = socket.gethostname()
-    host = traces.nodes(session_dir)[-1].resource.get("host.name", here)
+    host = node_files.nodes(session_dir)[-1].resource.get(Tag.HOST, here)
     return None if settings.once or host != here else DEFAULT_TPU_DIR.resolve()
 
 

@@ -8,11 +8,15 @@ A folder given with --state-dir may serve many sessions, and has offsets/<sessio
 
 import fcntl
 import glob
+import json
 import os
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from raylog_otel.node.identity import Node
 
 DEFAULT_NAME = "raylog-otel"
 
@@ -49,10 +53,10 @@ class StateFolder:
         return [self.offsets, *map(Path, glob.glob(f"{glob.escape(str(self.nodes))}/*/offsets"))]
 
 
-def make(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     """Like `mkdir -p`, with each new folder private."""
     if not folder.parent.exists():
-        make(folder.parent)
+        make_private(folder.parent)
     folder.mkdir(0o700, exist_ok=True)
 
 
@@ -89,3 +93,62 @@ class FolderLock:
 
     def _replaced(self, descriptor: int) -> bool:
         return not os.path.samestat(os.fstat(descriptor), self.folder.stat())
+
+
+VERSION = 1
+_FILE = "node.json"
+_KEPT = ("node_id", "number", "address", "started_ns", "ended_ns")
+_FLAGS = ("announced", "holder", "finished")
+
+
+@dataclass(frozen=True, slots=True)
+class SavedNode:
+    node: Node
+    session_dir: Path
+    announced: bool = False  # `ray.node_started` was sent.
+    holder: bool = False  # Its emitter holds the session's offsets, or did when it last ran.
+    finished: bool = False  # The node has ended, and all of its files were acknowledged.
+
+
+def save_node(folder: StateFolder, saved: SavedNode) -> None:
+    """Does nothing on a disk that is full or read-only, of which the offsets' writer complains."""
+    content = {
+        "version": VERSION,
+        **{name: getattr(saved.node, name) for name in _KEPT},
+        "resource": dict(saved.node.resource),
+        "session_dir": str(saved.session_dir),
+        **{name: getattr(saved, name) for name in _FLAGS},
+    }
+    path = folder.node(saved.node.node_id) / _FILE
+    draft = path.with_suffix(f".{os.getpid()}")
+    try:
+        make_private(path.parent)
+        draft.touch(0o600)
+        draft.write_text(json.dumps(content))
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def saved_nodes(folder: StateFolder) -> list[SavedNode]:
+    # A folder inside the session's has moved with it, so the saved path may be out of date.
+    found = read_nodes(folder.nodes)
+    return [each for each in found if not folder.given or each.session_dir == folder.session_dir]
+
+
+def read_nodes(nodes_dir: Path) -> list[SavedNode]:
+    """Leaves out what is torn or of another version: the logs name the node too."""
+    with suppress(OSError):
+        return [saved for folder in nodes_dir.iterdir() if (saved := _read_node(folder / _FILE))]
+    return []
+
+
+def _read_node(path: Path) -> SavedNode | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        content = json.loads(path.read_bytes())
+        if content["version"] == VERSION:
+            node = Node(resource=dict(content["resource"]), **{key: content[key] for key in _KEPT})
+            flags = {name: content[name] for name in _FLAGS}
+            return SavedNode(node, Path(content["session_dir"]), **flags)
+    return None

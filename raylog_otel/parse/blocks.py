@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 
-from raylog_otel.parse.needles import Needles
-from raylog_otel.records import ERROR, FATAL, UNSET, Label, Record
+from raylog_otel.knowledge import messages
+from raylog_otel.parse.search import LiteralSearch
+from raylog_otel.records import ERROR, FATAL, UNSET, Record, RecordFields
+from raylog_otel.schema import Attr
 
 Extent = Callable[[bytes, Iterable[bytes]], tuple[int, bool]]
 
@@ -34,10 +36,6 @@ _EXCEPTION = re.compile(rb"([A-Za-z_][\w.<>]{0,300})(?:\(\w{1,200}\))?(?::|$)")
 _QUOTES_TRACEBACK = re.compile(
     _REMOTE_CALL + rb"|Failed to set up runtime environment|error raised in its creation task"
 )
-_MEMORY_REPORT = re.compile(
-    rb"ray\.exceptions\.OutOfMemoryError|.{0,200}due to the node running low on memory"
-)
-_MEMORY_REPORT_END = b"disable worker killing"
 # A marker, a stamp or a traceback, none of which is part of a message or a report.
 _ANOTHER_RECORD = re.compile(rb":\w{1,10}:|\[?\d{4}-\d\d-\d\d[ T]|" + HEADER.pattern)
 # An exception's message can run over several lines, and nothing marks its end. These do go on.
@@ -50,7 +48,7 @@ _MESSAGE = re.compile(
 _RAISED = re.compile(rb"^(?: {0,4}\| )?" + _EXCEPTION.pattern, re.M)
 # The last of these is followed by the exception that was raised last. A nested group has no "+".
 _BEFORE_EXCEPTION = (b"+ Exception Group Traceback", b"\n  File ", b"\n> File ", "\n╰".encode())
-_FRAMES = Needles([b"most recent call last", b"ray::"])
+_FRAMES = LiteralSearch([b"most recent call last", b"ray::"])
 
 
 def traceback(first: bytes, following: Iterable[bytes]) -> tuple[int, bool]:
@@ -85,7 +83,7 @@ def traceback(first: bytes, following: Iterable[bytes]) -> tuple[int, bool]:
             in_frames = in_frames or line.startswith(b"Original")
             if line == b"Last error:":
                 cause_at = seen + 1
-        elif _MEMORY_REPORT.match(line) and (in_frames or header_may_follow):
+        elif messages.MEMORY_REPORT.match(line) and (in_frames or header_may_follow):
             count, ran_out = _memory_report(line, (line for _, line in lines))
             return seen + count, ran_out
         elif in_frames and _EXCEPTION.match(line):
@@ -112,11 +110,11 @@ def _chain_ahead(first: bytes, lines: Iterator[tuple[int, bytes]]) -> int:
 
 
 def _memory_report(first: bytes, following: Iterable[bytes]) -> tuple[int, bool]:
-    if _MEMORY_REPORT_END in first:
+    if messages.MEMORY_REPORT_END in first:
         return 0, False
     seen = 0
     for seen, line in enumerate(following, 1):
-        if _MEMORY_REPORT_END in line:
+        if messages.MEMORY_REPORT_END in line:
             return seen, False
         if seen > 1000 or _ANOTHER_RECORD.match(line):
             return 0, False
@@ -164,6 +162,8 @@ _python_stacks = lines_that(
 
 @dataclass(frozen=True, slots=True)
 class Opener:
+    """A line that begins a record of several lines."""
+
     first_bytes: bytes
     opens: Callable[[bytes], object]
     extent: Extent
@@ -200,12 +200,12 @@ def name_exceptions(data: bytes, records: list[Record]) -> None:
         record = records[index]
         start = max(map(record.body.rfind, _BEFORE_EXCEPTION))
         if start >= 0 and (raised := _RAISED.search(record.body, start + 1)):
-            name = _named_once if record.label.shared else _named
-            record.label = name(record.label, raised[1])
+            name = _named_once if record.fields.shared else _named
+            record.fields = name(record.fields, raised[1])
 
 
-def _named(label: Label, exception: bytes) -> Label:
-    return replace(label.adding({"exception.type": exception.decode()}), shared=label.shared)
+def _named(fields: RecordFields, exception: bytes) -> RecordFields:
+    return replace(fields.adding({Attr.EXCEPTION_TYPE: exception.decode()}), shared=fields.shared)
 
 
 _named_once = lru_cache(maxsize=256)(_named)

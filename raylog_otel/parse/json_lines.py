@@ -3,22 +3,24 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
-from raylog_otel.parse.formats import LEVELS, Format
-from raylog_otel.parse.stamps import Clock
+from raylog_otel.knowledge.formats import LEVELS
 from raylog_otel.parse.terminal import without_escapes
-from raylog_otel.records import MAX_ATTRIBUTE_BYTES, UNSET, Label, Record, Value
+from raylog_otel.parse.timestamps import Clock
+from raylog_otel.records import MAX_ATTRIBUTE_BYTES, UNSET, Record, RecordFields, Value
+from raylog_otel.schema import FIELD_PREFIX, Attr
 
 MAX_FIELD_BYTES = MAX_ATTRIBUTE_BYTES - 12 * 1024  # Less room for the resource's and the file's.
 MAX_KEY_BYTES = 49  # Datadog's limit.
 
-REDRAW = Label()
-"""The label of a state of Ray's distributed progress bar that is not its last."""
+REDRAW = RecordFields()
+"""Marks a state of Ray's distributed progress bar that is not its last."""
 
 _MESSAGE_KEYS = ("message", "msg", "event")
 _LEVEL_KEYS = ("levelname", "level", "severity", "log_level")
@@ -30,87 +32,89 @@ _SPAN_KEYS = ("span_id", "otelSpanID")
 
 # Keys whose meaning is the same for everyone, and the type that shows they have it.
 _KNOWN: dict[str, tuple[str, type]] = {
-    "request_id": ("request_id", str),
-    "rank": ("rank", int),
-    "world_rank": ("rank", int),
+    "request_id": (Attr.REQUEST_ID, str),
+    "rank": (Attr.RANK, int),
+    "world_rank": (Attr.RANK, int),
 }
 # Keys that mean this only on a line of Python's logging.
 _LOGGING: dict[str, tuple[str, type]] = {
     **_KNOWN,
-    "filename": ("code.file.path", str),
-    "lineno": ("code.line.number", int),
-    "process": ("process.pid", int),
+    "filename": (Attr.CODE_FILE, str),
+    "lineno": (Attr.CODE_LINE, int),
+    "process": (Attr.PID, int),
 }
 # Keys that mean this only where Ray has added its context.
-_WORKER = {**_LOGGING, "task_name": ("task_name", str), "actor_name": ("actor_name", str)}
-_RAY = {**_WORKER, "worker_id": ("worker_id", str)}
+_WORKER = {**_LOGGING, "task_name": (Attr.TASK, str), "actor_name": (Attr.ACTOR, str)}
+_RAY = {**_WORKER, "worker_id": (Attr.WORKER_ID, str)}
 
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _ROUNDED = re.compile(rb"\de\+?\d\d")  # How orjson writes what was an integer beyond 64 bits.
 _MAX_SHARED_BYTES = 2048
 
 
-def json_format(max_fields: int, in_worker: bool = False) -> Format:
-    """The format of lines that are one JSON object. Past `max_fields`, a line is its own body.
+def json_reader(
+    max_fields: int, in_worker: bool = False
+) -> Callable[[bytes, int, Clock], Record | None]:
+    """Reads lines that are one JSON object. Past `max_fields`, a line is its own body.
 
     In a worker's file, the ids that Ray adds to each line only repeat the file's own.
     """
 
     @lru_cache(maxsize=1024)
-    def shared_label(text: bytes) -> tuple[Label | None, bool]:
+    def shared_fields(text: bytes) -> tuple[RecordFields | None, bool]:
         if _ROUNDED.search(text):
             return None, False
-        label, whole = _label(orjson.loads(text), max_fields, in_worker)
-        return replace(label, shared=True), whole
+        fields, whole = _record_fields(orjson.loads(text), max_fields, in_worker)
+        return replace(fields, shared=True), whole
 
     def read_quickly(line: bytes, offset: int, clock: Clock) -> Record | None:
         """orjson takes a quarter of the time, but refuses NaN, lone surrogates and deep nesting."""
         if len(line) <= _MAX_SHARED_BYTES and not line.startswith(b'{"__magic_token__"'):
             try:
-                time, body, fields = _take_apart(orjson.loads(line), clock, in_worker)
+                time, body, pairs = _take_apart(orjson.loads(line), clock, in_worker)
                 # Unlike a tuple of the values, their JSON tells 1 from 1.0 and from true.
-                label, whole = shared_label(orjson.dumps(fields))
+                fields, whole = shared_fields(orjson.dumps(pairs))
             except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-                label = None
-            if label:
-                return Record(offset, time, label, body if whole and body else line)
+                fields = None
+            if fields:
+                return Record(offset, time, fields, body if whole and body else line)
         return read(line, offset, clock)
 
     def read(line: bytes, offset: int, clock: Clock) -> Record | None:
         try:
-            fields = json.loads(line)
+            pairs = json.loads(line)
         except (ValueError, RecursionError):
             return None
-        if "__magic_token__" in fields and not fields.get("closed"):
+        if "__magic_token__" in pairs and not pairs.get("closed"):
             return Record(offset, 0, REDRAW, line)
-        time, body, fields = _take_apart(fields, clock, in_worker)
-        label, whole = _label(fields, max_fields, in_worker)
-        return Record(offset, time, label, body if whole and body else line)
+        time, body, pairs = _take_apart(pairs, clock, in_worker)
+        fields, whole = _record_fields(pairs, max_fields, in_worker)
+        return Record(offset, time, fields, body if whole and body else line)
 
-    return Format(b"{", read_quickly)
+    return read_quickly
 
 
 def _take_apart(
-    fields: dict[str, Any], clock: Clock, in_worker: bool
+    pairs: dict[str, Any], clock: Clock, in_worker: bool
 ) -> tuple[int, bytes, dict[str, Any]]:
     """A line's time, its body, and the fields that it may have in common with other lines."""
-    if "record" in fields and "text" in fields:
-        fields = _from_loguru(fields)
-    if in_worker and "node_id" in fields and _has_ray_context(fields):
-        del fields["worker_id"], fields["node_id"]
-        fields.pop("job_id", None)
-    return _take_time(fields, clock), _take_body(fields), fields
+    if "record" in pairs and "text" in pairs:
+        pairs = _from_loguru(pairs)
+    if in_worker and "node_id" in pairs and _has_ray_context(pairs):
+        del pairs["worker_id"], pairs["node_id"]
+        pairs.pop("job_id", None)
+    return _take_time(pairs, clock), _take_body(pairs), pairs
 
 
-def _has_ray_context(fields: dict[str, Any]) -> bool:
-    worker_id, node_id = fields.get("worker_id"), fields.get("node_id")
+def _has_ray_context(pairs: dict[str, Any]) -> bool:
+    worker_id, node_id = pairs.get("worker_id"), pairs.get("node_id")
     if isinstance(worker_id, str) and isinstance(node_id, str):
-        return len(worker_id) == len(node_id) == 56 and "levelname" in fields
+        return len(worker_id) == len(node_id) == 56 and "levelname" in pairs
     return False
 
 
-def _from_loguru(fields: dict[str, Any]) -> dict[str, Any]:
-    match fields["record"]:
+def _from_loguru(pairs: dict[str, Any]) -> dict[str, Any]:
+    match pairs["record"]:
         case {
             "message": message,
             "level": {"name": level},
@@ -119,65 +123,67 @@ def _from_loguru(fields: dict[str, Any]) -> dict[str, Any]:
             "line": line,
             "extra": dict(extra),
         }:
-            if fields["record"].get("exception"):
-                message = fields["text"]  # Only the text has the traceback.
+            if pairs["record"].get("exception"):
+                message = pairs["text"]  # Only the text has the traceback.
             own = {"message": message, "levelname": level, "timestamp": time}
             return {**extra, **own, "filename": file, "lineno": line}
-    return fields
+    return pairs
 
 
-def _take_time(fields: dict[str, Any], clock: Clock) -> int:
+def _take_time(pairs: dict[str, Any], clock: Clock) -> int:
     for key in _TIME_KEYS:
-        if key in fields and (time := clock.of_field(fields[key])):
-            if "levelname" not in fields and _is_data(fields, time, clock):
+        if key in pairs and (time := clock.of_field(pairs[key])):
+            if "levelname" not in pairs and _is_data(pairs, time, clock):
                 continue
-            del fields[key]
+            del pairs[key]
             if key == "timestamp_ns":
-                fields.pop("asctime", None)
+                pairs.pop("asctime", None)
             return time
     return 0
 
 
-def _is_data(fields: dict[str, Any], time: int, clock: Clock) -> bool:
+def _is_data(pairs: dict[str, Any], time: int, clock: Clock) -> bool:
     """A printed row keeps its date as a field, since backends drop a record that is years old."""
-    return not clock.is_recent(time) and _LOG_LINE_KEYS.isdisjoint(fields)
+    return not clock.is_recent(time) and _LOG_LINE_KEYS.isdisjoint(pairs)
 
 
-def _take_body(fields: dict[str, Any]) -> bytes:
+def _take_body(pairs: dict[str, Any]) -> bytes:
     for key in _MESSAGE_KEYS:
-        if type(fields.get(key)) is str:
-            text: str = fields.pop(key)
+        if type(pairs.get(key)) is str:
+            text: str = pairs.pop(key)
             break
     else:
         return b""
     for key in _TRACEBACK_KEYS:
-        if key in fields and isinstance(fields[key], str) and "Traceback" in fields[key]:
-            text += "\n" + fields.pop(key)
-    if "custom_fields" in fields and "source_type" in fields:
+        if key in pairs and isinstance(pairs[key], str) and "Traceback" in pairs[key]:
+            text += "\n" + pairs.pop(key)
+    if "custom_fields" in pairs and "source_type" in pairs:
         text = text.replace("\\n", "\n")  # Ray's event files escape line breaks twice.
     body = text.encode("utf-8", "replace")
     return without_escapes(body) if "\x1b" in text else body
 
 
-def _label(fields: dict[str, Any], max_fields: int, in_worker: bool) -> tuple[Label, bool]:
-    """The label of a line's remaining fields, and whether all of them fitted."""
+def _record_fields(
+    pairs: dict[str, Any], max_fields: int, in_worker: bool
+) -> tuple[RecordFields, bool]:
+    """What a line's remaining keys say, and whether all of them fitted."""
     known, job_id = _KNOWN, ""
-    if _has_ray_context(fields):
-        known, job_id = _RAY, str(fields.pop("job_id", ""))
-        del fields["node_id"]
-    elif "levelname" in fields:
+    if _has_ray_context(pairs):
+        known, job_id = _RAY, str(pairs.pop("job_id", ""))
+        del pairs["node_id"]
+    elif "levelname" in pairs:
         known = _WORKER if in_worker else _LOGGING
-    if "source_type" in fields and isinstance(fields.get("custom_fields"), dict):
-        fields = {**fields.pop("custom_fields"), **fields}
-    severity = _take_severity(fields)
-    trace_id, span_id = _take_id(fields, _TRACE_KEYS, 32), _take_id(fields, _SPAN_KEYS, 16)
+    if "source_type" in pairs and isinstance(pairs.get("custom_fields"), dict):
+        pairs = {**pairs.pop("custom_fields"), **pairs}
+    severity = _take_severity(pairs)
+    trace_id, span_id = _take_id(pairs, _TRACE_KEYS, 32), _take_id(pairs, _SPAN_KEYS, 16)
 
     attributes: dict[str, Value] = {}
     room, whole = MAX_FIELD_BYTES, True
-    for key, value in fields.items():
+    for key, value in pairs.items():
         name, kind = known.get(key, ("", object))
         if type(value) is not kind or name in attributes:
-            name = "fields." + key
+            name = FIELD_PREFIX + key
         flat = _flat(value)
         name_size = len(name.encode(errors="replace"))
         size = name_size + len(str(flat).encode(errors="replace"))
@@ -191,21 +197,21 @@ def _label(fields: dict[str, Any], max_fields: int, in_worker: bool) -> tuple[La
         else:
             attributes[name] = flat
             room -= size
-    return Label(severity, attributes, "", trace_id, span_id, job_id), whole
+    return RecordFields(severity, attributes, "", trace_id, span_id, job_id), whole
 
 
-def _take_severity(fields: dict[str, Any]) -> int:
+def _take_severity(pairs: dict[str, Any]) -> int:
     for key in _LEVEL_KEYS:
-        if isinstance(fields.get(key), str) and fields[key].upper() in LEVELS:
-            return LEVELS[fields.pop(key).upper()]
+        if isinstance(pairs.get(key), str) and pairs[key].upper() in LEVELS:
+            return LEVELS[pairs.pop(key).upper()]
     return UNSET
 
 
-def _take_id(fields: dict[str, Any], keys: tuple[str, ...], digits: int) -> bytes:
+def _take_id(pairs: dict[str, Any], keys: tuple[str, ...], digits: int) -> bytes:
     for key in keys:
-        value = fields.get(key)
+        value = pairs.get(key)
         if isinstance(value, str) and len(value) == digits and _HEX.fullmatch(value):
-            return bytes.fromhex(fields.pop(key))
+            return bytes.fromhex(pairs.pop(key))
     return b""
 
 

@@ -2,14 +2,31 @@
 
 import zlib
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
-from raylog_otel.parse.stamps import MILLISECOND, SECOND
-from raylog_otel.records import Mark, Record
+from raylog_otel.records import DAY, MILLISECOND, SECOND, Chunk, Record, rfc3339
+from raylog_otel.schema import Attr
 
 _SLACK = 2 * SECOND  # File times are coarse, and a buffered line is written after its stamp.
+_ASSUMED_AGE = DAY  # Of a file whose start nothing shows.
+
+
+class Starts(NamedTuple):
+    """When a log's writer and its file began, or 0 where that is not known."""
+
+    session: int = 0  # Only for the files of Ray's processes.
+    file: int = 0
+
+    def possible(self, written: int) -> tuple[int, int]:
+        """The first and the last time that a line can have, if it was there by `written`."""
+        return self.session - _SLACK if self.session <= written else 0, written + _SLACK
+
+    def of_file(self, written: int) -> int:
+        """How far back a stamp may move the lines around it."""
+        file = self.file if 0 < self.file <= written + _SLACK else written - _ASSUMED_AGE
+        return min(max(file, self.possible(written)[0]), written)
 
 
 @dataclass(slots=True)
@@ -22,22 +39,20 @@ class Timeline:
 
     last: int = 0  # The time of the record before.
     anchor: int = 0  # What a line with no stamp follows: an estimate, or a stamp that is credible.
-    written: int = 0  # The mark that the record before was under.
-    not_before: int = 0  # The mark before that one. No byte since then is older.
+    written: int = 0  # When the bytes of the record before were there.
+    not_before: int = 0  # The same for the mark before. No byte since then is older.
 
-    def place(self, log: str, records: list[Record], marks: Sequence[Mark], since: int) -> None:
-        """Sets the times of records, whose offsets are indexes like those of the marks.
-
-        No line is older than `since`, whatever its stamp says.
-        """
-        if not self.written and since <= marks[0].time:
-            self.not_before = since
+    def place(self, log: str, records: list[Record], chunk: Chunk, starts: Starts) -> None:
+        """Sets the times of records, whose offsets are indexes into the chunk."""
+        if not self.written:
+            self.not_before = starts.of_file(chunk.marks[0].time)
         salt = zlib.crc32(log.encode(errors="replace"))
         start = 0
-        for mark in marks:
+        for mark in chunk.marks:
             end = bisect_left(records, mark.end, start, key=attrgetter("offset"))
-            if end > start:
-                self._place_under(mark.time // MILLISECOND * MILLISECOND, records[start:end], salt)
+            if under := records[start:end]:
+                _drop_impossible_stamps(under, *starts.possible(chunk.copied or mark.time))
+                self._place_under(mark.time // MILLISECOND * MILLISECOND, under, salt)
             start = end
 
     def _place_under(self, written: int, records: list[Record], salt: int) -> None:
@@ -70,3 +85,13 @@ class Timeline:
         first = next((stamp for stamp in stamps if earliest <= stamp <= latest), latest)
         estimate = min(self.written, (first // MILLISECOND - 1) * MILLISECOND) + salt % 500_000
         self.anchor = max(estimate, self.anchor) if self.anchor <= latest else estimate
+
+
+def _drop_impossible_stamps(records: list[Record], first: int, last: int) -> None:
+    """Such a line is a row of data, or from a process in another zone. Its stamp is kept aside."""
+    for record in [each for each in records if each.time and not first <= each.time <= last]:
+        stated = {**record.fields.attributes, Attr.STATED_TIME: rfc3339(record.time)}
+        record.fields = replace(
+            record.fields, attributes=stated, stated_time=record.time, shared=False
+        )
+        record.time = 0

@@ -1,45 +1,28 @@
 """Finds the jobs among the records, and joins each one's ids, events and nodes."""
 
 import difflib
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from raylog_otel.attribute.jobs import Jobs
-from raylog_otel.parse import events
-from raylog_otel.parse.stamps import MILLISECOND, SECOND
-from raylog_otel.query.entry import (
-    CLUSTER,
-    ENV_HASH,
-    EVENT,
-    FILE,
-    HOST,
-    JOB,
-    MINUTE,
-    NODE,
-    SESSION,
-    SOURCE,
-    SUBMISSION,
-    Entry,
-)
-from raylog_otel.query.job import Job, Scope
-from raylog_otel.query.store import Match, Query, Store
+from raylog_otel.attribute.index import Jobs
+from raylog_otel.diagnose.job import Job, JobRecords, Scope
+from raylog_otel.knowledge import files, messages
+from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
+from raylog_otel.records import DAY, ERROR, MILLISECOND, MINUTE, SECOND, Entry
+from raylog_otel.schema import Attr, Event, JobState, Source, Tag
 
-CONTAINER_EXIT = "k8s.container_exit"
-
-_ENDS = (events.JOB_FINISHED, events.JOB_FAILED)
-_SETUPS = (events.ENV_READY, events.ENV_FAILED)
-_INCIDENTS = (events.OOM_KILL, events.WORKER_CRASH, events.TPU_ERROR, events.GPU_ERROR)
-_OF_NODES = (events.NODE_DEAD, CONTAINER_EXIT, "ray.node_started")
-_CONNECTED = "Connected to Ray cluster"
-_LANDMARKS = (
-    Query().where(EVENT, events.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
-    Query(text="structing CoreWorkerProcess").where(SOURCE, "driver"),
-    Query(text=_CONNECTED).where(SOURCE, "driver"),
-    Query(text="entrypoint command exited with code").where(SOURCE, "driver"),
+_ENDS = (Event.JOB_FINISHED, Event.JOB_FAILED)
+_SETUPS = (Event.ENV_READY, Event.ENV_FAILED)
+_INCIDENTS = (Event.OOM_KILL, Event.WORKER_CRASH, Event.TPU_ERROR, Event.GPU_ERROR)
+_OF_NODES = (Event.NODE_DEAD, Event.CONTAINER_EXIT, Event.NODE_STARTED)
+_JOB_QUERIES = (
+    Query().where(Attr.EVENT, Event.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
+    Query(text=messages.CORE_STARTS_OR_ENDS).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
 )
-_EXIT_CODE = re.compile(r"Job .* entrypoint command exited with code (-?\d{1,9})")
+_LAST_LINES = 200
 _FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten minutes.
 
 
@@ -52,6 +35,8 @@ class NoSuchJob(Exception):
 
 
 class Catalog:
+    """The jobs in a store."""
+
     def __init__(self, store: Store, since: int = 0, cluster: str = "") -> None:
         self._store, self._since, self._cluster = store, since, cluster
         self._by_submission: dict[tuple[Scope, str], Job] = {}
@@ -60,25 +45,25 @@ class Catalog:
         self._nodes: dict[str, Entry] = {}
         self._by_hash: dict[tuple[Scope, str], list[Entry]] = defaultdict(list)
         self.setups: list[Entry] = []
-        self.node_losses: list[Entry] = []
-        found = store.read([replace(query, since=since) for query in _LANDMARKS])
-        self._landmarks = [
-            entry._replace(body="") if entry.event == events.ENV_READY else entry for entry in found
+        self._node_losses: list[Entry] = []
+        found = store.read([replace(query, since=since) for query in _JOB_QUERIES])
+        self._job_records = [
+            entry._replace(body="") if entry.event == Event.ENV_READY else entry for entry in found
         ]
-        self._learn_ids(self._landmarks)
+        self._learn_ids(self._job_records)
         self._pair_across_folders()
 
     def jobs(self) -> list[Job]:
         """All of them, oldest first. A catalog answers this or `find`, once."""
-        return self._build(self._store.sightings(Query(since=self._since)))
+        return self._build(self._store.placements(Query(since=self._since)))
 
     def find(self, name: str) -> Job:
         """By its submission id, or else its job id. Raises NoSuchJob."""
         known = [job for job in self._by_submission.values() if _is_called(job, name)]
         submission_ids = {name, *(job.submission_id for job in known)}
         job_ids = {name.lower(), *(job_id for job in known for job_id in job.job_ids)}
-        either = Match(SUBMISSION, tuple(submission_ids)), Match(JOB, tuple(job_ids))
-        jobs = self._build(self._store.sightings(Query(since=self._since).where_any(*either)))
+        either = Match(Tag.SUBMISSION_ID, tuple(submission_ids)), Match(Tag.JOB_ID, tuple(job_ids))
+        jobs = self._build(self._store.placements(Query(since=self._since).where_any(*either)))
         found = [job for job in jobs if _is_called(job, name)]
         found = [job for job in found if job.submission_id == name] or found
         if len(found) == 1:
@@ -88,43 +73,65 @@ class Catalog:
             raise NoSuchJob(message, found, ambiguous=True)
         raise NoSuchJob(f"found no job {name!r}", _near(name, jobs), ambiguous=False)
 
-    def node(self, node_id: str) -> Entry:
-        """Some record of a node, for its names."""
-        return self._nodes.get(node_id) or Entry(0, "", 0, {NODE: node_id})
+    def records_of(self, jobs: Sequence[Job]) -> dict[Job, JobRecords]:
+        """In one read, however many jobs there are. Most need none of their lines."""
+        found = {job: JobRecords(job, self._nodes, self._losses_in(job.scope)) for job in jobs}
+        failed = [job for job in jobs if _may_have_failed(job)]
+        by_id = {(job.scope, name): job for job in failed for name in (job.name, *job.job_ids)}
+        queries = [query for job in failed for query in _last_lines(job)]
+        for entry in self._store.read(queries) if queries else ():
+            name = entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID)
+            if job := by_id.get((self.scope(entry), name)):
+                if entry.get(Attr.FILE) == files.driver_log(job.submission_id):
+                    found[job].driver.append(entry)
+                if entry.severity >= ERROR:
+                    found[job].errors.append(entry)
+        for records in found.values():
+            # Older errors are not next to the lines that follow them here.
+            del records.driver[:-_LAST_LINES]
+        return found
 
     def scope(self, entry: Entry) -> Scope:
-        session = entry.get(SESSION)
+        session = entry.get(Tag.SESSION)
         names = self._clusters[session] if session else set()
-        return Scope(entry.get(CLUSTER) or (min(names) if len(names) == 1 else ""), session)
+        return Scope(entry.get(Tag.CLUSTER) or (min(names) if len(names) == 1 else ""), session)
 
     def _learn_ids(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._clusters[entry.get(SESSION)].update(filter(None, [entry.get(CLUSTER)]))
-            self._nodes[entry.get(NODE)] = entry
+            self._clusters[entry.get(Tag.SESSION)].update(filter(None, [entry.get(Tag.CLUSTER)]))
+            self._nodes[entry.get(Tag.NODE_ID)] = entry
         for entry in entries:
-            if entry.get(SUBMISSION) and entry.get(JOB):
+            if entry.get(Tag.SUBMISSION_ID) and entry.get(Tag.JOB_ID):
                 self._link(entry)
 
-    def _build(self, sightings: list[Entry]) -> list[Job]:
-        self._learn_ids(sightings)
-        for entry in self._landmarks:
+    def _build(self, placements: list[Entry]) -> list[Job]:
+        self._learn_ids(placements)
+        for entry in self._job_records:
             self._file(entry)
-        for entry in sightings:
+        for entry in placements:
             if job := self._job_of(entry):
-                job.node_ids.add(entry.get(NODE))
+                job.node_ids.add(entry.get(Tag.NODE_ID))
         jobs = dict.fromkeys([*self._by_submission.values(), *self._by_job_id.values()])
         for job in jobs:
             job.setups += self._shared_setups(job)
-            job.node_ids |= {each.get(NODE) for each in job.failed_setups}
+            job.node_ids |= {each.get(Tag.NODE_ID) for each in job.failed_setups}
             job.node_ids.discard("")
         chosen = (job for job in jobs if self._is_chosen(job.scope))
         return sorted(chosen, key=lambda job: (job.started or 0, job.scope, job.name))
+
+    def _losses_in(self, scope: Scope) -> list[Entry]:
+        """Kubernetes' records name no session."""
+        return [
+            each
+            for each in self._node_losses
+            if each.event != Event.NODE_DEAD or self.scope(each) == scope
+        ]
 
     def _is_chosen(self, scope: Scope) -> bool:
         return not self._cluster or scope.is_called(self._cluster)
 
     def _link(self, entry: Entry) -> None:
-        job, job_id = self._job_of(entry), entry.get(JOB)
+        job, job_id = self._job_of(entry), entry.get(Tag.JOB_ID)
         if job and job_id not in job.job_ids:
             job.job_ids.append(job_id)
             self._by_job_id[job.scope, job_id] = job
@@ -133,40 +140,44 @@ class Catalog:
         """Where nodes share a host, a driver's two logs can be in different session folders."""
         by_host: dict[tuple[Scope, str], Jobs] = defaultdict(Jobs)
         connects = []
-        for entry in self._landmarks:
-            if entry.event or not entry.get(HOST) or (entry.get(SUBMISSION) and entry.get(JOB)):
+        for entry in self._job_records:
+            if (
+                entry.event
+                or not entry.get(Tag.HOST)
+                or (entry.get(Tag.SUBMISSION_ID) and entry.get(Tag.JOB_ID))
+            ):
                 continue
-            jobs = by_host[self.scope(entry), entry.get(HOST)]
+            jobs = by_host[self.scope(entry), entry.get(Tag.HOST)]
             stamp = entry.time // MILLISECOND * MILLISECOND
-            if entry.body.startswith(_CONNECTED) and entry.get(SUBMISSION):
-                jobs.saw_connect(stamp, entry.get(SUBMISSION))
+            if entry.body.startswith(messages.CONNECTED) and entry.get(Tag.SUBMISSION_ID):
+                jobs.saw_connect(stamp, entry.get(Tag.SUBMISSION_ID))
                 connects.append((entry, jobs))
-            elif entry.body.startswith("Constructing") and entry.get(JOB):
-                jobs.saw_core_log(stamp, entry.get(JOB))
+            elif entry.body.startswith(messages.CORE_STARTS) and entry.get(Tag.JOB_ID):
+                jobs.saw_core_log(stamp, entry.get(Tag.JOB_ID))
         for entry, jobs in connects:
-            for job_id in jobs.drivers_of(entry.get(SUBMISSION)):
+            for job_id in jobs.drivers_of(entry.get(Tag.SUBMISSION_ID)):
                 if (self.scope(entry), job_id) not in self._by_job_id:
-                    self._link(entry._replace(fields={**entry.fields, JOB: job_id}))
+                    self._link(entry._replace(fields={**entry.fields, Tag.JOB_ID: job_id}))
 
     def _job_of(self, entry: Entry) -> Job | None:
         scope = self.scope(entry)
-        if name := entry.get(SUBMISSION):
+        if name := entry.get(Tag.SUBMISSION_ID):
             return self._by_submission.setdefault((scope, name), Job(scope, name))
-        if name := entry.get(JOB):
+        if name := entry.get(Tag.JOB_ID):
             return self._by_job_id.setdefault((scope, name), Job(scope, job_ids=[name]))
         return None
 
     def _file(self, entry: Entry) -> None:
-        job, event, file = self._job_of(entry), entry.event, entry.get(FILE)
+        job, event, file = self._job_of(entry), entry.event, entry.get(Attr.FILE)
         if event in _SETUPS and self._is_chosen(self.scope(entry)):
             self.setups.append(entry)
-            if event == events.ENV_FAILED or job is None:
-                self._by_hash[self.scope(entry), entry.get(ENV_HASH)].append(entry)
-        if event in (events.NODE_DEAD, CONTAINER_EXIT):
-            self.node_losses.append(entry)
+            if event == Event.ENV_FAILED or job is None:
+                self._by_hash[self.scope(entry), entry.get(Attr.ENV_HASH)].append(entry)
+        if event in (Event.NODE_DEAD, Event.CONTAINER_EXIT):
+            self._node_losses.append(entry)
         elif job is None:
             return
-        elif event == events.JOB_STARTED:
+        elif event == Event.JOB_STARTED:
             if job.end:  # The id was deleted, and is used again.
                 job.end = job.exit = job.exit_code = None
                 job.incidents, job.setups = [], []
@@ -177,9 +188,9 @@ class Catalog:
             job.setups.append(entry)
         elif event in _INCIDENTS:
             job.incidents.append(entry)
-        elif file.startswith("supervisor-") and (code := _EXIT_CODE.match(entry.body)):
+        elif file.startswith("supervisor-") and (code := messages.EXIT_CODE.match(entry.body)):
             job.exit, job.exit_code = entry, int(code[1])
-        elif "-core-driver-" in file and entry.body.startswith("Constructing"):
+        elif "-core-driver-" in file and entry.body.startswith(messages.CORE_STARTS):
             job.start = job.start or entry
         elif "-core-driver-" in file and not job.submission_id:
             job.end = entry
@@ -190,11 +201,55 @@ class Catalog:
         Without a driver to name it, a failed install is known by the hash that the head quotes.
         """
         if job.never_ran and job.end:
-            alike = self._by_hash.get((job.scope, job.end.get(ENV_HASH)), [])
-            failed = [each for each in alike if each.event == events.ENV_FAILED]
+            alike = self._by_hash.get((job.scope, job.end.get(Attr.ENV_HASH)), [])
+            failed = [each for each in alike if each.event == Event.ENV_FAILED]
             return [] if job.failed_setups else _likeliest(failed, job.end.time)
         alike = [each for name in job.env_hashes for each in self._by_hash[job.scope, name]]
         return list(_during(job, (each for each in alike if self._job_of(each) is None)))
+
+
+def _tagged(job: Job, query: Query) -> Query:
+    """Narrows a query to the records that bear one of the job's ids."""
+    submission_ids = (job.submission_id,) if job.submission_id else ()
+    ids = Query().where_any(
+        Match(Tag.SUBMISSION_ID, submission_ids), Match(Tag.JOB_ID, tuple(job.job_ids))
+    )
+    return _within(job.scope, replace(query, clauses=ids.clauses + query.clauses))
+
+
+def queries_of(job: Job, query: Query) -> list[Query]:
+    """Those too of an install that it shared, or whose node could not tell whose it was."""
+    if not job.env_hashes:
+        return [_tagged(job, query)]
+    unowned = query.where(Attr.ENV_HASH, *sorted(job.env_hashes)).where(Tag.SUBMISSION_ID, "")
+    unowned = _within(job.scope, unowned.where(Tag.JOB_ID, ""))
+    if job.never_ran:  # At any time: for ten minutes Ray repeats a failure with no new lines.
+        nodes = sorted({each.get(Tag.NODE_ID) for each in job.failed_setups})
+        unowned = unowned.where(Tag.NODE_ID, *nodes) if nodes else unowned
+    else:
+        since = max(query.since, job.started or 0)
+        unowned = replace(unowned, since=since, until=job.ended + SECOND if job.ended else 0)
+    return [_tagged(job, query), unowned]
+
+
+def _within(scope: Scope, query: Query) -> Query:
+    # The name of a cluster may be set on only some of its nodes.
+    query = query.where(Tag.CLUSTER, scope.cluster, "") if scope.cluster else query
+    return query.where(Tag.SESSION, scope.session) if scope.session else query
+
+
+def _may_have_failed(job: Job) -> bool:
+    return (job.state == JobState.FAILED and not job.never_ran) or bool(
+        job.incidents and not job.end
+    )
+
+
+def _last_lines(job: Job) -> list[Query]:
+    # A day, since stamps that were read in the wrong zone are hours off.
+    newest = Query(since=max((job.started or 0) - DAY, 0), last=_LAST_LINES)
+    errors = replace(newest, min_severity=ERROR).where(Attr.SOURCE, *WORK_SOURCES)
+    driver = newest.where(Attr.FILE, files.driver_log(job.submission_id))
+    return [_tagged(job, errors), _tagged(job, driver)]
 
 
 def _is_called(job: Job, name: str) -> bool:
@@ -212,8 +267,10 @@ def _likeliest(failures: list[Entry], time: int) -> list[Entry]:
     timely = [each for each in failures if -2 * SECOND < time - each.time < _FAILURE_KEPT]
     fresh = [each for each in timely if time - each.time < 10 * SECOND]
     likely = fresh or timely or failures
-    likely = [each for each in likely if not (each.get(SUBMISSION) or each.get(JOB))] or likely
-    return list({each.get(NODE): each for each in likely}.values())
+    likely = [
+        each for each in likely if not (each.get(Tag.SUBMISSION_ID) or each.get(Tag.JOB_ID))
+    ] or likely
+    return list({each.get(Tag.NODE_ID): each for each in likely}.values())
 
 
 def _near(name: str, jobs: list[Job]) -> list[Job]:

@@ -1,8 +1,8 @@
 """The records of session folders: this node's, or copies of several nodes'."""
 
 import os
-import re
 import sqlite3
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -10,20 +10,108 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 from itertools import starmap
+from pathlib import Path
 
-from raylog_otel import copied
 from raylog_otel.config import Settings
+from raylog_otel.knowledge import files, messages
 from raylog_otel.node import sessions
-from raylog_otel.query.entry import FILE, JOB, SESSION, SOURCE, SUBMISSION, Entry
-from raylog_otel.query.reader import FolderReader
-from raylog_otel.query.sieve import Sieve, as_fields
-from raylog_otel.query.store import SIGHTING_FIELDS, WORK_SOURCES, Query, StoreError
-from raylog_otel.records import Record
+from raylog_otel.node.finder import NodeFinder
+from raylog_otel.node.node_files import zone_of
+from raylog_otel.pipeline import Pipeline
+from raylog_otel.query.record_filter import RecordFilter, as_fields
+from raylog_otel.query.store import PLACEMENT_FIELDS, WORK_SOURCES, Query, StoreError
+from raylog_otel.records import CHUNK_BYTES, Batch, Chunk, Entry, Record
+from raylog_otel.schema import Attr, Source, Tag
+from raylog_otel.tail.files import Log
+from raylog_otel.tail.reading import Descriptors
+from raylog_otel.tail.tailer import Tailer
 
 _FOLLOW_PAUSE_S = 0.1
-_GCS_LOG = "gcs_server.out"
-_REGISTERED = re.compile(rb"Registering (?:new )?node\b.{0,500}?\bnode_id=([0-9a-f]+)")
 _HOW_TO_ADD = "add --session-dir for each node, or read the backend with --from URL"
+
+
+_SETTLED_S = 5.0  # A log that has been quiet for this long has nothing left to wait for.
+# A failure is an event in the first file that shows it, and should be so where it happened.
+_READ_ORDER = {files.Kind.TPU: 0, files.Kind.WORKER: 1}
+
+
+class FolderReader:
+    """Passes one session folder through the emitter's own stages, and leaves no trace in it."""
+
+    def __init__(self, session_dir: Path, settings: Settings, *, live: bool) -> None:
+        self._live, zone = live, zone_of(session_dir)
+        self._unread: set[Log] = set()
+        self._scratch = tempfile.TemporaryDirectory(prefix="raylog-otel-")
+        self._finder = NodeFinder(session_dir, settings, zone=zone)
+        nodes = self._finder.nodes
+        tpu_dir = sessions.tpu_dir(session_dir, settings, self._finder.raylet(nodes.own.node_id))
+        self._pipeline = Pipeline(session_dir, tpu_dir, settings, nodes, live=live, zone=zone)
+        self._tailer = Tailer(
+            self._pipeline.folders,
+            self._pipeline.identify,
+            Path(self._scratch.name, "offsets"),
+            Descriptors(),
+            wake=None,
+        )
+
+    @property
+    def node_ids(self) -> set[str]:
+        nodes = self._finder.nodes
+        return {node.node_id for node in nodes.all}
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        return self._tailer.unreadable
+
+    def batches(self, left_out: Container[str] = ()) -> Iterator[Batch]:
+        """Those of all that was written since the last call, but for the logs `left_out`."""
+        now = time.monotonic()
+        if self._live and self._finder.refresh():
+            self._pipeline.set_nodes(self._finder.nodes)
+        self._unread.update(log for log in self._tailer.refresh(now) if log.name not in left_out)
+        self._pipeline.poll_gcs(now)
+        yield from self._read_all(now)
+        # A file that was rotated under the reader is found again by another look.
+        for _ in range(3):
+            if self._tailer.unsettled:
+                self._unread.update(self._tailer.refresh(now, thorough=True))
+                yield from self._read_all(now)
+
+    def close(self) -> None:
+        self._tailer.close()
+        self._pipeline.close()
+        self._scratch.cleanup()
+
+    def _read_all(self, now: float) -> Iterator[Batch]:
+        for log in sorted(self._unread, key=_turn):
+            yield from self._read(log, now)
+        self._unread = {log for log in self._unread if log.unread}
+
+    def _read(self, log: Log, now: float) -> Iterator[Batch]:
+        while reading := self._tailer.read(log, CHUNK_BYTES):
+            quiet_s = self._tailer.quiet_s(log, now)
+            chunk = Chunk(
+                log.name,
+                reading.data,
+                reading.pieces[0][0].offset,
+                reading.marks,
+                reading.parser_state,
+                reading.restarts,
+                more=reading.more,
+                final=reading.sealed or not self._live or quiet_s > _SETTLED_S,
+                quiet_s=quiet_s,
+            )
+            step = self._pipeline.process(self._pipeline.file_times.mend(chunk), now)
+            if not step.consumed:
+                return
+            self._tailer.acknowledge(
+                self._tailer.consume(reading, step.consumed, step.parser_state)
+            )
+            yield from step.batches
+
+
+def _turn(log: Log) -> tuple[int, str]:
+    return _READ_ORDER.get(files.describe(log.name).kind, len(_READ_ORDER)), log.name
 
 
 class Folders:
@@ -32,7 +120,7 @@ class Folders:
     def __init__(self, folders: Sequence[Settings]) -> None:
         self._folders = {sessions.locate(settings): settings for settings in folders}
         self._ids = _Ids()
-        self._sighted: set[tuple[str, ...]] = set()
+        self._placements: set[tuple[str, ...]] = set()
         self._workers: dict[str, set[tuple[str, ...]]] = defaultdict(set)  # Tags, by log.
         self._registered: set[str] = set()
         self._node_ids: set[str] = set()
@@ -51,14 +139,14 @@ class Folders:
                 time.sleep(_FOLLOW_PAUSE_S)
                 yield self._pass(readers, from_now_on)
 
-    def sightings(self, query: Query) -> list[Entry]:
+    def placements(self, query: Query) -> list[Entry]:
         """As of the last `read`."""
-        seen = (dict(zip(SIGHTING_FIELDS, row, strict=True)) for row in sorted(self._sighted))
-        return [Entry(0, "", 0, fields) for fields in seen if query.fits_label(0, fields)]
+        seen = (dict(zip(PLACEMENT_FIELDS, row, strict=True)) for row in sorted(self._placements))
+        return [Entry(0, "", 0, fields) for fields in seen if query.fits_fields(0, fields)]
 
     def gaps(self) -> list[str]:
         gaps = [f"{path} {reason}" for path, reason in sorted(self._unreadable.items())]
-        if not any(os.path.exists(folder / "logs" / _GCS_LOG) for folder in self._folders):
+        if not any(os.path.exists(folder / "logs" / files.GCS_LOG) for folder in self._folders):
             gaps.append(
                 "the head's logs were not read, and only they name every job and how it ended: "
                 + _HOW_TO_ADD
@@ -74,7 +162,7 @@ class Folders:
     def _open(self, stack: ExitStack, *, live: bool) -> list[FolderReader]:
         readers = []
         for folder, settings in self._folders.items():
-            reader = FolderReader(folder, settings, copied.zone_of(folder), live=live)
+            reader = FolderReader(folder, settings, live=live)
             readers.append(stack.enter_context(closing(reader)))
         return readers
 
@@ -83,7 +171,7 @@ class Folders:
 
         @cache
         def is_wanted(session: str, job_id: str, submission_id: str) -> bool:
-            tags = {SESSION: session, JOB: job_id, SUBMISSION: submission_id}
+            tags = {Tag.SESSION: session, Tag.JOB_ID: job_id, Tag.SUBMISSION_ID: submission_id}
             tags |= self._ids.complete({key: value for key, value in tags.items() if value})
             return any(query.may_fit(tags) for query in queries)
 
@@ -93,15 +181,15 @@ class Folders:
         self, readers: list[FolderReader], queries: Sequence[Query], left_out: Container[str] = ()
     ) -> Iterator[Entry]:
         try:
-            with closing(Sieve(queries)) as sieve:
+            with closing(RecordFilter(queries)) as matching:
                 for reader in readers:
                     for batch in reader.batches(left_out):
                         fields = as_fields({**batch.resource, **batch.attributes})
                         self._learn(fields, batch.records)
-                        sieve.add(self._ids.complete(fields), batch.records)
+                        matching.add(self._ids.complete(fields), batch.records)
                     self._node_ids |= reader.node_ids
                     self._unreadable |= reader.unreadable
-                for entry in sieve.sorted():
+                for entry in matching.sorted():
                     joined = self._ids.complete(entry.fields)
                     yield entry if joined is entry.fields else entry._replace(fields=joined)
         except sqlite3.OperationalError as error:
@@ -111,13 +199,15 @@ class Folders:
 
     def _learn(self, fields: Mapping[str, str], records: Sequence[Record]) -> None:
         self._ids.learn(fields)
-        if fields.get(SOURCE) == "worker":
-            tags = tuple(fields.get(field, "") for field in (SESSION, JOB, SUBMISSION))
-            self._workers[fields[FILE]].add(tags)
-        if fields.get(SOURCE) in WORK_SOURCES:
-            self._sighted.add(tuple(fields.get(field, "") for field in SIGHTING_FIELDS))
-        elif fields.get(FILE) == _GCS_LOG:
-            found = (_REGISTERED.match(record.body) for record in records)
+        if fields.get(Attr.SOURCE) == Source.WORKER:
+            tags = tuple(
+                fields.get(field, "") for field in (Tag.SESSION, Tag.JOB_ID, Tag.SUBMISSION_ID)
+            )
+            self._workers[fields[Attr.FILE]].add(tags)
+        if fields.get(Attr.SOURCE) in WORK_SOURCES:
+            self._placements.add(tuple(fields.get(field, "") for field in PLACEMENT_FIELDS))
+        elif fields.get(Attr.FILE) == files.GCS_LOG:
+            found = (messages.NODE_REGISTERED.match(record.body) for record in records)
             self._registered.update(each[1].decode() for each in found if each)
 
 
@@ -129,17 +219,17 @@ class _Ids:
         self._jobs: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def learn(self, fields: Mapping[str, str]) -> None:
-        if JOB in fields and SUBMISSION in fields:
-            session = fields.get(SESSION, "")
-            self._submissions[session, fields[JOB]] = fields[SUBMISSION]
-            self._jobs[session, fields[SUBMISSION]].add(fields[JOB])
+        if Tag.JOB_ID in fields and Tag.SUBMISSION_ID in fields:
+            session = fields.get(Tag.SESSION, "")
+            self._submissions[session, fields[Tag.JOB_ID]] = fields[Tag.SUBMISSION_ID]
+            self._jobs[session, fields[Tag.SUBMISSION_ID]].add(fields[Tag.JOB_ID])
 
     def complete(self, fields: Mapping[str, str]) -> Mapping[str, str]:
-        if (JOB in fields) == (SUBMISSION in fields):
+        if (Tag.JOB_ID in fields) == (Tag.SUBMISSION_ID in fields):
             return fields
-        key = fields.get(SESSION, ""), fields.get(JOB) or fields[SUBMISSION]
-        if JOB in fields:
+        key = fields.get(Tag.SESSION, ""), fields.get(Tag.JOB_ID) or fields[Tag.SUBMISSION_ID]
+        if Tag.JOB_ID in fields:
             submission_id = self._submissions.get(key)
-            return {**fields, SUBMISSION: submission_id} if submission_id else fields
+            return {**fields, Tag.SUBMISSION_ID: submission_id} if submission_id else fields
         job_ids = self._jobs.get(key, ())
-        return {**fields, JOB: min(job_ids)} if len(job_ids) == 1 else fields
+        return {**fields, Tag.JOB_ID: min(job_ids)} if len(job_ids) == 1 else fields

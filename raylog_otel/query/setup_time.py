@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from raylog_otel.parse import events
-from raylog_otel.parse.stamps import SECOND
-from raylog_otel.query.entry import ENV_HASH, Entry
-from raylog_otel.query.job import Job
+from raylog_otel.diagnose.job import Job
+from raylog_otel.records import SECOND, Entry
+from raylog_otel.schema import Attr, Event
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +41,13 @@ def environments(jobs: Sequence[Job], setups: Sequence[Entry]) -> list[Environme
     users = Counter(env_hash for job in jobs for env_hash in job.env_hashes)
     installs = defaultdict(list)
     for setup in filter(_is_install, setups):
-        installs[setup.get(ENV_HASH)].append(setup)
+        installs[setup.get(Attr.ENV_HASH)].append(setup)
     found = [
         Environment(
             env_hash,
             users[env_hash],
             len(installs[env_hash]),
-            sum(each.event == events.ENV_FAILED for each in installs[env_hash]),
+            sum(each.event == Event.ENV_FAILED for each in installs[env_hash]),
             round(sum(map(_duration_s, installs[env_hash])), 3),
         )
         for env_hash in {*users, *installs} - {""}
@@ -57,10 +56,10 @@ def environments(jobs: Sequence[Job], setups: Sequence[Entry]) -> list[Environme
 
 
 def _is_install(setup: Entry) -> bool:
-    return setup.event == events.ENV_FAILED or setup.get("cache_hit") == "false"
+    return setup.event == Event.ENV_FAILED or setup.get(Attr.CACHE_HIT) == "false"
 
 
 def _duration_s(setup: Entry) -> float:
     with suppress(ValueError):
-        return float(setup.get("duration_s"))
+        return float(setup.get(Attr.DURATION_S))
     return 0.0

@@ -1,24 +1,24 @@
 """What can be asked of the records, wherever they are kept."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from raylog_otel.query.entry import (
-    CLUSTER,
-    HOST,
-    JOB,
-    NODE,
-    POD,
-    ROLE,
-    SESSION,
-    SUBMISSION,
-    Entry,
-)
+from raylog_otel.records import Entry
+from raylog_otel.schema import Attr, Source, Tag
 
-SIGHTING_FIELDS = (CLUSTER, SESSION, SUBMISSION, JOB, NODE, HOST, POD, ROLE)
-WORK_SOURCES = ("driver", "worker", "serve", "tpu")
+PLACEMENT_FIELDS = (
+    Tag.CLUSTER,
+    Tag.SESSION,
+    Tag.SUBMISSION_ID,
+    Tag.JOB_ID,
+    Tag.NODE_ID,
+    Tag.HOST,
+    Tag.POD,
+    Tag.ROLE,
+)
+WORK_SOURCES = (Source.DRIVER, Source.WORKER, Source.SERVE, Source.TPU)
 
 
 class StoreError(Exception):
@@ -55,7 +55,7 @@ class Query:
         clause = tuple(match for match in matches if match.values)
         return replace(self, clauses=(*self.clauses, clause))
 
-    def fits_label(self, severity: int, fields: Mapping[str, str]) -> bool:
+    def fits_fields(self, severity: int, fields: Mapping[str, str]) -> bool:
         return severity >= self.min_severity and all(
             any(match.fits(fields) for match in clause) for clause in self.clauses
         )
@@ -82,8 +82,34 @@ class Store(Protocol):
     def follow(self, queries: Sequence[Query]) -> Iterator[Iterator[Entry]]:
         """What `read` gives; then, without end, each group of records that has come since."""
 
-    def sightings(self, query: Query) -> list[Entry]:
-        """Where jobs ran: each set of SIGHTING_FIELDS in WORK_SOURCES, with no time or body."""
+    def placements(self, query: Query) -> list[Entry]:
+        """Where jobs ran: each set of PLACEMENT_FIELDS in WORK_SOURCES, with no time or body."""
 
     def gaps(self) -> list[str]:
         """What the answers so far may have missed, as sentences."""
+
+
+def from_backend(time: int, body: str, fields: dict[str, str]) -> Entry:
+    severity, offset = fields.pop("severity_number", ""), fields.pop(Attr.OFFSET, "")
+    return Entry(
+        time,
+        body,
+        int(severity) if severity.isdecimal() else 0,
+        fields,
+        int(offset) if offset.isdecimal() else None,
+    )
+
+
+def without_repeats(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Delivery is at least once, and two queries may find one record. Takes them by time."""
+    first: Entry | None = None
+    seen: set[tuple[object, ...]] = set()
+    for entry in entries:
+        if first is None or entry.time != first.time:
+            first, seen = entry, set()
+        else:
+            seen = seen or {first.identity}
+            if entry.identity in seen:
+                continue
+            seen.add(entry.identity)
+        yield entry

@@ -4,15 +4,53 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from raylog_otel.records import Part
 from raylog_otel.tail.checkpoints import how_far
-from raylog_otel.tail.descriptors import Descriptors
 from raylog_otel.tail.discovery import Changes, Discovery
 from raylog_otel.tail.files import File, Log
 from raylog_otel.tail.matching import Match, Place, match
+from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tracker import Tracker
-from raylog_otel.tail.troubles import Troubles
+
+# A file that moves while it is looked at is a lesser fault than one that the disk refuses.
+_MOVED, _REFUSED, _STUCK = 1, 20, 60
+
+
+@dataclass(slots=True)
+class _ReadError:
+    weight: int = 0
+    in_reading: bool = False
+    path: str = ""
+    cause: str = ""
+
+
+class ReadErrors:
+    def __init__(self) -> None:
+        self._errors: dict[Log, _ReadError] = {}
+
+    def note(self, log: Log, error: OSError, *, in_reading: bool) -> None:
+        known = self._errors.setdefault(log, _ReadError())
+        known.weight += _MOVED if isinstance(error, FileNotFoundError) else _REFUSED
+        known.in_reading |= in_reading
+        known.path = error.filename or log.name
+        known.cause = error.strerror or "it keeps changing"
+
+    def clear(self, log: Log, *, has_read: bool) -> None:
+        if log in self._errors and (has_read or not self._errors[log].in_reading):
+            del self._errors[log]
+
+    def is_stuck(self, log: Log) -> bool:
+        return log in self._errors and self._errors[log].weight >= _STUCK
+
+    def stuck(self) -> list[Log]:
+        return [log for log in self._errors if self.is_stuck(log)]
+
+    def by_path(self) -> dict[str, str]:
+        stuck = [self._errors[log] for log in self.stuck()]
+        return {known.path: f"cannot be read: {known.cause}" for known in stuck}
+
 
 _SURVEYS_A_ROUND = 4
 _SURVEY_PAUSE_S = 20e-6  # For each entry listed, which keeps surveys to about 10% of a core.
@@ -31,7 +69,7 @@ class Catalog:
     ) -> None:
         self.logs = saved
         self.unsettled: set[Log] = set()  # Changed on disk in a way that is not yet understood.
-        self.troubles = Troubles()
+        self.errors = ReadErrors()
         self._inherited, self._identify = inherited, identify
         self._discovery, self._descriptors, self._tracker = discovery, descriptors, tracker
         self._log_at: dict[str, Log] = {}
@@ -42,7 +80,7 @@ class Catalog:
 
     def unreadable(self) -> dict[str, str]:
         new = {path: why for paths in self._unreadable.values() for path, why in paths.items()}
-        return new | self.troubles.by_path()
+        return new | self.errors.by_path()
 
     def note(self, changes: Changes) -> set[Log]:
         """Returns the logs that gained or lost a path."""
@@ -77,7 +115,7 @@ class Catalog:
                     continue
             except OSError:
                 pass
-            if not self.troubles.is_stuck(file.log):
+            if not self.errors.is_stuck(file.log):
                 self.unsettled.add(file.log)
 
     def hurry(self) -> None:
@@ -88,7 +126,7 @@ class Catalog:
         and is believed when it looks the same before and after the folders are listed again.
         """
         if now >= self._next_retry:
-            waiting = {*self._unclaimed, *self.troubles.stuck()} - self.unsettled
+            waiting = {*self._unclaimed, *self.errors.stuck()} - self.unsettled
             self._next_retry = now + max(_RETRY_S, len(waiting) / _RETRIES_PER_S)
             self.unsettled |= waiting
         if not self.unsettled:
@@ -106,8 +144,8 @@ class Catalog:
         return settled
 
     def fail(self, log: Log, error: OSError, *, in_reading: bool) -> None:
-        self.troubles.note(log, error, in_reading=in_reading)
-        if self.troubles.is_stuck(log):
+        self.errors.note(log, error, in_reading=in_reading)
+        if self.errors.is_stuck(log):
             self.unsettled.discard(log)
         else:
             self.unsettled.add(log)
@@ -163,7 +201,7 @@ class Catalog:
     def _accept(self, log: Log, found: Match, now: float) -> None:
         places = self._places(log)
         self._tracker.apply(log, found, now)
-        self.troubles.clear(log, has_read=not log.unread)
+        self.errors.clear(log, has_read=not log.unread)
         self._unclaimed.pop(log, None)
         self._unreadable.pop(log, None)
         claimed = {file.path for file in log.files}

@@ -22,7 +22,7 @@ _NAME = "offsets.jsonl"
 _SLACK_ROWS = 2000
 _RETRY_S = 5.0
 _COLUMNS = attrgetter(
-    "age", "home", "inode", "size", "mtime", "fingerprint", "done", "done_memo", "ended"
+    "age", "home", "inode", "size", "mtime", "fingerprint", "done", "done_state", "ended"
 )
 _TYPES = [int, int, int, int, int, int, int, str, bool]
 _from_json = json.JSONDecoder().decode
@@ -194,7 +194,21 @@ def _log(line: bytes) -> Log:
 
 
 def _file(log: Log, row: list[Any]) -> File:
-    age, home, inode, size, mtime, fingerprint, done, memo, ended = row
+    age, home, inode, size, mtime, fingerprint, done, parser_state, ended = row
     if list(map(type, row)) != _TYPES or not 0 <= done <= size < 1 << 63:
         raise ValueError(row)
-    return File(log, "", age, home, inode, size, mtime, fingerprint, done, memo, done, memo, ended)
+    return File(
+        log,
+        "",
+        age,
+        home,
+        inode,
+        size,
+        mtime,
+        fingerprint,
+        done,
+        parser_state,
+        done,
+        parser_state,
+        ended,
+    )

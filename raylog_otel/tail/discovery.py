@@ -4,12 +4,59 @@ import math
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from raylog_otel.tail.hints import Hints
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import ObservedWatch
+
+# No modify events: they cost 13% of a core at 1,000 writes a second.
+_WANTED: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileMovedEvent,
+    events.FileDeletedEvent,
+    events.DirCreatedEvent,
+    events.DirMovedEvent,
+]
+_MOST_PATHS = 4096
+
+
+class Notifications(events.FileSystemEventHandler):
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._paths: deque[str] = deque(maxlen=_MOST_PATHS)
+        self._watches: dict[str, ObservedWatch] = {}
+        self._observer = Observer()
+        self._observer.start()
+
+    def watch(self, folder: str) -> None:
+        # With no watches left, or no inotify, polling finds the same files a moment later.
+        with suppress(OSError):
+            self._watches[folder] = self._observer.schedule(
+                self, folder, recursive=True, event_filter=_WANTED
+            )
+
+    def unwatch(self, folder: str) -> None:
+        if folder in self._watches:
+            self._observer.unschedule(self._watches.pop(folder))
+
+    def drain(self) -> set[str]:
+        return {self._paths.popleft() for _ in range(len(self._paths))}
+
+    def close(self) -> None:
+        self._observer.stop()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        first = not self._paths
+        self._paths.extend(os.fsdecode(path) for path in (event.src_path, event.dest_path) if path)
+        if first:
+            self._wake()
+
 
 _CHECK_S = 0.45  # Just under the idle tick, so that each one has a check.
 _CHECKS_PER_S = 100
@@ -45,12 +92,14 @@ Changes = dict[str, Root | None]
 
 
 class Discovery:
-    def __init__(self, folders: Sequence[Path], hints: Hints | None, ignore: Path) -> None:
+    def __init__(
+        self, folders: Sequence[Path], notifications: Notifications | None, ignore: Path
+    ) -> None:
         self.roots: dict[str, Root] = {}
         self.skipped: dict[str, str] = {}
         self.unreadable: dict[str, str] = {}
         self._wanted = [os.path.abspath(folder) for folder in folders]
-        self._hints = hints
+        self._notifications = notifications
         self._ignore = os.path.realpath(ignore)
         self._folders: dict[str, _Folder] = {}
         self._changes: Changes = {}
@@ -67,17 +116,17 @@ class Discovery:
 
     def glance(self, now: float) -> Changes:
         """What has changed, as far as that can be told cheaply."""
-        hinted = set()
-        for path in self._hints.drain() if self._hints else ():
+        notified = set()
+        for path in self._notifications.drain() if self._notifications else ():
             if folder := self._folders.get(os.path.dirname(path)):
                 self._look(folder, path)
-                hinted.add(folder)
+                notified.add(folder)
         if now >= self._next_check:
             self._next_check = now + max(_CHECK_S, len(self._folders) / _CHECKS_PER_S)
             self._find_roots()
             self._check(self._folders.values(), now, _CHANGED_PAUSE_S)
         else:
-            self._check(hinted, now, _CHANGED_PAUSE_S)
+            self._check(notified, now, _CHANGED_PAUSE_S)
         return self._take_changes(now)
 
     def survey(self, now: float) -> Changes:
@@ -113,8 +162,8 @@ class Discovery:
             root = self.roots[given] = Root(given, os.path.realpath(given), status.st_ino)
             if root.real not in self._folders:
                 self._folders[root.real] = _Folder(root.real, root)
-                if self._hints:
-                    self._hints.watch(root.real)
+                if self._notifications:
+                    self._notifications.watch(root.real)
 
     def _check(self, folders: Iterable[_Folder], now: float, pause_s: float) -> None:
         for folder in list(folders):
@@ -203,5 +252,5 @@ class Discovery:
         for path in list(folder.inodes):
             self._drop(folder, path)
         self.roots = {given: root for given, root in self.roots.items() if root.real != folder.path}
-        if self._hints:
-            self._hints.unwatch(folder.path)
+        if self._notifications:
+            self._notifications.unwatch(folder.path)

@@ -1,10 +1,52 @@
 """A log, the files that it is made of, and how far each has come."""
 
 import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from zlib import crc32
 
-from raylog_otel.tail.marks import Marks
+from raylog_otel.records import Mark
+
+_FINEST_NS = 500_000_000
+
+
+class Marks:
+    """Takes 16 bytes a mark. Past a given count, all of them grow coarser alike."""
+
+    __slots__ = ("_ends", "_grain", "_times")
+
+    def __init__(self) -> None:
+        self._ends, self._times = array("q"), array("q")
+        self._grain = _FINEST_NS
+
+    def add(self, end: int, time: int, most: int) -> None:
+        self._append(end, time)
+        while len(self._ends) > max(most, 2):
+            marks = list(self.after(0))
+            self._ends, self._times = array("q"), array("q")
+            self._grain *= 2
+            for mark in marks:
+                self._append(*mark)
+
+    def after(self, offset: int) -> Iterator[Mark]:
+        for index in range(bisect_right(self._ends, offset), len(self._ends)):
+            yield Mark(self._ends[index], self._times[index])
+
+    def forget(self, offset: int) -> None:
+        count = bisect_right(self._ends, offset)
+        del self._ends[:count], self._times[:count]
+
+    def _append(self, end: int, time: int) -> None:
+        if self._ends and end <= self._ends[-1]:
+            return
+        if len(self._times) > 1 and time - self._times[-2] < self._grain:
+            self._ends[-1], self._times[-1] = end, time
+        else:
+            self._ends.append(end)
+            self._times.append(time)
 
 
 @dataclass(slots=True, eq=False)
@@ -20,9 +62,9 @@ class File:
     mtime: int
     fingerprint: int = 0  # Of the first `size` bytes.
     offset: int = 0  # The stages have consumed this much,
-    memo: str = ""
+    parser_state: str = ""
     done: int = 0  # and the backend has acknowledged this much.
-    done_memo: str = ""
+    done_state: str = ""
     ended: bool = False  # The next file replaced this one, and does not continue it.
     gone: bool = False  # No watched path leads to it. Only an open descriptor can.
     marks: Marks | None = None  # Its earlier sizes, while it has unread bytes.
@@ -56,13 +98,13 @@ class Log:
     def unsent(self) -> int:
         return sum([file.size - file.done for file in self.files])
 
-    def memo_at(self, index: int) -> str:
+    def state_at(self, index: int) -> str:
         """The memo to read a file on with. An unread one takes that of the part before it."""
         for file in self.files[index::-1]:
             if file.ended and file is not self.files[index]:
                 break
             if file.offset:
-                return file.memo
+                return file.parser_state
         return ""
 
     def prune(self) -> None:
@@ -85,3 +127,21 @@ class Loss(NamedTuple):
     size: int
     reason: str
     records: int = 0  # Known only where the backend refused them.
+
+
+_HEAD_BYTES, _TAIL_BYTES = 256, 128
+
+
+def take_fingerprint(descriptor: int, size: int) -> int | None:
+    """The fingerprint of a file's first `size` bytes, or None if it has fewer."""
+    if size == 0:
+        return 0
+    head = os.pread(descriptor, min(size, _HEAD_BYTES), 0)
+    if size <= _HEAD_BYTES:
+        return crc32(head) << 32 if len(head) == size else None
+    tail = os.pread(descriptor, _TAIL_BYTES, size - _TAIL_BYTES)
+    return crc32(head) << 32 | crc32(tail) if len(tail) == _TAIL_BYTES else None
+
+
+def same_head(one: int, other: int) -> bool:
+    return one >> 32 == other >> 32

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raylog_otel.tail import fingerprint
-from raylog_otel.tail.descriptors import Descriptors
+from raylog_otel.tail import files
 from raylog_otel.tail.files import File, Log
+from raylog_otel.tail.reading import Descriptors
 
 
 class Place(NamedTuple):
@@ -93,8 +93,8 @@ def _is_intact(file: File, seen: File, descriptors: Descriptors) -> bool:
         return True
     descriptor = descriptors.of(file if file in descriptors else seen)
     # The new fingerprint comes first, so that the old one vouches for it.
-    grown = fingerprint.take(descriptor, seen.size) if seen.size > file.size else None
-    if fingerprint.take(descriptor, file.size) != file.fingerprint:
+    grown = files.take_fingerprint(descriptor, seen.size) if seen.size > file.size else None
+    if files.take_fingerprint(descriptor, file.size) != file.fingerprint:
         return False
     if grown is None:
         # The bytes are there, whatever size NFS has in its cache.
@@ -119,7 +119,7 @@ def _copy_of(
             return seen
     # The copy lacks whatever was written between the copying and the truncation.
     for seen in candidates if truncated else ():
-        if seen.size < file.size and fingerprint.same_head(seen.fingerprint, file.fingerprint):
+        if seen.size < file.size and files.same_head(seen.fingerprint, file.fingerprint):
             return seen
     return None
 
@@ -135,7 +135,7 @@ def _is_spare_copy(seen: File, originals: list[File], descriptors: Descriptors) 
 
 
 def _take(seen: File, size: int, descriptors: Descriptors) -> int:
-    taken = fingerprint.take(descriptors.of(seen), size)
+    taken = files.take_fingerprint(descriptors.of(seen), size)
     if taken is None:
         raise FileNotFoundError(seen.path)
     return taken

@@ -18,7 +18,7 @@ _CROWDED_TICK_S = 0.7
 _DORMANT_STATS_PER_S = 1000
 
 
-class _Rota:
+class _RoundRobin:
     """Goes round its files, latest first, at a given rate."""
 
     def __init__(self) -> None:
@@ -43,15 +43,15 @@ class Polling:
         self.next_tick = -math.inf
         self._last_tick = -math.inf
         self._active: OrderedDict[File, float] = OrderedDict()  # When each last grew.
-        self._recent, self._quiet, self._dormant = _Rota(), _Rota(), _Rota()
+        self._recent, self._quiet, self._dormant = _RoundRobin(), _RoundRobin(), _RoundRobin()
 
     def __iter__(self) -> Iterator[File]:
         for files in (self._active, self._recent.files, self._quiet.files, self._dormant.files):
             yield from files
 
     def __len__(self) -> int:
-        rotas = (self._recent, self._quiet, self._dormant)
-        return len(self._active) + sum(len(rota.files) for rota in rotas)
+        groups = (self._recent, self._quiet, self._dormant)
+        return len(self._active) + sum(len(group.files) for group in groups)
 
     def found(self, file: File, quiet_s: float, now: float) -> None:
         if quiet_s > ACTIVE_FOR_S or len(self._active) >= _MOST_ACTIVE_ON_TRUST:
@@ -73,8 +73,8 @@ class Polling:
 
     def remove(self, file: File) -> None:
         self._active.pop(file, None)
-        for rota in (self._recent, self._quiet, self._dormant):
-            rota.files.pop(file, None)
+        for group in (self._recent, self._quiet, self._dormant):
+            group.files.pop(file, None)
 
     def due(self, now: float) -> list[File]:
         if now < self.next_tick:
@@ -101,9 +101,9 @@ class Polling:
         )
 
     def _demote(self, file: File) -> None:
-        for rota, most in ((self._recent, _MOST_RECENT), (self._quiet, _MOST_QUIET)):
-            rota.files[file] = None
-            if len(rota.files) <= most:
+        for group, most in ((self._recent, _MOST_RECENT), (self._quiet, _MOST_QUIET)):
+            group.files[file] = None
+            if len(group.files) <= most:
                 return
-            file, _ = rota.files.popitem(last=False)
+            file, _ = group.files.popitem(last=False)
         self._dormant.files[file] = None

@@ -1,14 +1,69 @@
-"""Reads a log as one stream of bytes, across its files."""
+"""Reads a log as one stream of bytes across its files, within a budget of open descriptors."""
 
+import errno
 import os
+import resource
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from raylog_otel.records import Mark
-from raylog_otel.tail import fingerprint
-from raylog_otel.tail.descriptors import Descriptors
+from raylog_otel.tail import files
 from raylog_otel.tail.files import File, Log
+
+_MOST_OPEN = 768
+# The path may have become a link or a pipe since it was listed.
+_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+class Descriptors:
+    """Files with unsent bytes are held. The rest stay open until their place is needed."""
+
+    def __init__(self) -> None:
+        allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._limit = min(allowed // 2, _MOST_OPEN) if allowed > 0 else _MOST_OPEN
+        self._held: dict[File, int] = {}
+        self._spare: OrderedDict[File, int] = OrderedDict()
+
+    def __contains__(self, file: File) -> bool:
+        return file in self._held or file in self._spare
+
+    def of(self, file: File) -> int:
+        """A descriptor that is good until the next call.
+
+        Raises FileNotFoundError if the file's path no longer leads to it.
+        """
+        if file in self._held:
+            return self._held[file]
+        if file in self._spare:
+            self._spare.move_to_end(file)
+            return self._spare[file]
+        while self._spare and len(self._spare) + len(self._held) >= self._limit:
+            os.close(self._spare.popitem(last=False)[1])
+        self._spare[file] = descriptor = os.open(file.path, _FLAGS)
+        try:
+            if os.fstat(descriptor).st_ino != file.inode:
+                raise FileNotFoundError(errno.ENOENT, "another file has its name", file.path)
+        except OSError:
+            self.close(file)
+            raise
+        return descriptor
+
+    def hold(self, file: File) -> None:
+        """Keeps a file open if the budget allows. One that is gone could not be opened again."""
+        if file.gone or len(self._held) < self._limit * 3 // 4:
+            self._held[file] = self.of(file)
+            self._spare.pop(file, None)
+
+    def release(self, file: File) -> None:
+        if file in self._held:
+            self._spare[file] = self._held.pop(file)
+
+    def close(self, file: File) -> None:
+        self.release(file)
+        if file in self._spare:
+            os.close(self._spare.pop(file))
+
 
 _MOST_KEPT_BYTES, _MOST_KEPT_FILES = 4 * 1024 * 1024, 10_000
 
@@ -20,7 +75,7 @@ class Reading:
     log: Log
     pieces: list[tuple[File, bytes]]
     data: bytes
-    memo: str
+    parser_state: str
     marks: tuple[Mark, ...]
     restarts: tuple[int, ...]
     more: bool
@@ -32,7 +87,7 @@ class Advance(NamedTuple):
 
     log: Log
     offsets: list[tuple[File, int]]
-    memo: str
+    parser_state: str
 
 
 class Reader:
@@ -69,24 +124,24 @@ class Reader:
             if sealed := file.ended or (file.gone and file is files[-1]):
                 break
         data = b"".join([piece for _, piece in pieces])
-        memo = log.memo_at(first)
-        return Reading(log, pieces, data, memo, tuple(marks), tuple(restarts), more, sealed)
+        parser_state = log.state_at(first)
+        return Reading(log, pieces, data, parser_state, tuple(marks), tuple(restarts), more, sealed)
 
-    def consume(self, reading: Reading, count: int, memo: str) -> Advance:
+    def consume(self, reading: Reading, count: int, parser_state: str) -> Advance:
         offsets = []
         for file, piece in reading.pieces:
             taken = min(count, len(piece))
             if taken == 0:
                 break
             count -= taken
-            file.offset, file.memo = file.offset + taken, memo
+            file.offset, file.parser_state = file.offset + taken, parser_state
             self._keep(file, self._kept.get(file, piece)[taken:])
             if file.offset == file.size:
                 file.marks = None
             elif file.marks:
                 file.marks.forget(file.offset)
             offsets.append((file, file.offset))
-        return Advance(reading.log, offsets, memo)
+        return Advance(reading.log, offsets, parser_state)
 
     def kept(self, file: File) -> int:
         return len(self._kept.get(file, b""))
@@ -102,7 +157,7 @@ class Reader:
             # Checked after the read, since the file may be truncated and written at any moment.
             if len(data) < count or not (
                 file.looks_like(os.fstat(descriptor))
-                or fingerprint.take(descriptor, file.size) == file.fingerprint
+                or files.take_fingerprint(descriptor, file.size) == file.fingerprint
             ):
                 raise FileNotFoundError(file.path)
             self._keep(file, data)

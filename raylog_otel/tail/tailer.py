@@ -8,12 +8,10 @@ from pathlib import Path
 from raylog_otel.records import Part
 from raylog_otel.tail import checkpoints
 from raylog_otel.tail.catalog import Catalog
-from raylog_otel.tail.descriptors import Descriptors
-from raylog_otel.tail.discovery import Discovery
+from raylog_otel.tail.discovery import Discovery, Notifications
 from raylog_otel.tail.files import Log, Loss
-from raylog_otel.tail.hints import Hints
 from raylog_otel.tail.polling import ACTIVE_TICK_S, Polling
-from raylog_otel.tail.reading import Advance, Reader, Reading
+from raylog_otel.tail.reading import Advance, Descriptors, Reader, Reading
 from raylog_otel.tail.tracker import Tracker
 
 
@@ -31,8 +29,8 @@ class Tailer:
         """Raises OffsetsInUse. Without `wake` there are no notifications."""
         self._checkpoints = checkpoints.Checkpoints(offsets_dir)
         self._descriptors = descriptors
-        self._hints = Hints(wake) if wake else None
-        self._discovery = Discovery(folders, self._hints, ignore=offsets_dir.parent)
+        self._notifications = Notifications(wake) if wake else None
+        self._discovery = Discovery(folders, self._notifications, ignore=offsets_dir.parent)
         self._polling, self._reader = Polling(), Reader(descriptors)
         self._tracker = Tracker(descriptors, self._reader, self._polling)
         self._catalog = Catalog(
@@ -80,11 +78,11 @@ class Tailer:
                 if file.gone and (file.inode == 0 or self.is_stuck(log)):
                     self._tracker.abandon(file, "deleted or truncated, and no longer readable")
             return None
-        self._catalog.troubles.clear(log, has_read=True)
+        self._catalog.errors.clear(log, has_read=True)
         return reading
 
-    def consume(self, reading: Reading, count: int, memo: str) -> Advance:
-        return self._reader.consume(reading, count, memo)
+    def consume(self, reading: Reading, count: int, parser_state: str) -> Advance:
+        return self._reader.consume(reading, count, parser_state)
 
     def acknowledge(self, advance: Advance) -> None:
         """Advances must come in the order in which their log was consumed."""
@@ -109,8 +107,8 @@ class Tailer:
         for log in self._catalog.logs.values():
             for file in log.files:
                 self._descriptors.close(file)
-        if self._hints:
-            self._hints.close()
+        if self._notifications:
+            self._notifications.close()
 
     @property
     def unsettled(self) -> set[Log]:
@@ -140,7 +138,7 @@ class Tailer:
 
     def is_stuck(self, log: Log) -> bool:
         """Whether reading it has failed so often that nothing should wait for it."""
-        return self._catalog.troubles.is_stuck(log)
+        return self._catalog.errors.is_stuck(log)
 
     def take_losses(self) -> list[Loss]:
         losses, self._tracker.losses = self._tracker.losses, []

@@ -5,12 +5,11 @@ import time
 from contextlib import suppress
 from itertools import pairwise
 
-from raylog_otel.tail import fingerprint
-from raylog_otel.tail.descriptors import Descriptors
+from raylog_otel.tail import files
 from raylog_otel.tail.files import File, Log, Loss
 from raylog_otel.tail.matching import Match
 from raylog_otel.tail.polling import ACTIVE_FOR_S, Polling
-from raylog_otel.tail.reading import Advance, Reader
+from raylog_otel.tail.reading import Advance, Descriptors, Reader
 
 MOST_DELETED_BYTES = 1024**3
 _MOST_MARKS, _MOST_MARKS_A_FILE = 400_000, 16_384
@@ -50,7 +49,7 @@ class Tracker:
 
     def acknowledge(self, advance: Advance) -> None:
         for file, offset in advance.offsets:
-            file.done, file.done_memo = min(offset, file.size), advance.memo
+            file.done, file.done_state = min(offset, file.size), advance.parser_state
             if file.done == file.size and not file.gone:
                 self._descriptors.release(file)
         self.unsaved.add(advance.log)
@@ -132,8 +131,8 @@ class Tracker:
             status = os.fstat(descriptor)
             if file.looks_like(status):
                 return False
-            grown = fingerprint.take(descriptor, status.st_size)
-            if fingerprint.take(descriptor, file.size) != file.fingerprint:
+            grown = files.take_fingerprint(descriptor, status.st_size)
+            if files.take_fingerprint(descriptor, file.size) != file.fingerprint:
                 self.abandon(file, "truncated before it was read")
             elif grown is not None and status.st_size > file.size:
                 file.advance_to(status.st_size, status.st_mtime_ns, grown, self._most_marks())

@@ -1,4 +1,4 @@
-# The real programs that tests/backends runs, built once into .cache/. Included by the Makefile.
+# The real programs that tests/e2e/backends runs, built once into .cache/. Included by the Makefile.
 
 COMPONENTS_BIN := $(CURDIR)/.cache/bin
 COLLECTOR := tests/components/collector

@@ -6,7 +6,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from raylog_otel.demo.offline import offline_environ
+from raylog_otel.demo.environment import offline_environ
 from tests.deploy.examples import TOOLS, fetched
 from tests.support.components import ROOT
 from tests.support.pods import IDLE, Pod

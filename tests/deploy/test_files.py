@@ -12,7 +12,7 @@ import yaml
 
 from raylog_otel.config import OPTIONS
 from raylog_otel.emitter.loop import LAST_TRY_S
-from raylog_otel.launch import hook, parting
+from raylog_otel.launch import hook
 from tests.deploy import examples, schemas
 from tests.support.components import CONFIGS, ROOT
 from tests.support.pods import unavailable
@@ -59,7 +59,7 @@ def test_the_other_kinds_have_the_pods_of_the_ray_job_that_is_run(manifest):
 def test_a_pods_grace_covers_rays_drain_and_the_last_flush(manifest):
     for spec in pod_specs(manifest):
         ray = spec["containers"][0]
-        ours = LAST_TRY_S if "initContainers" in spec else flush_timeout(ray) + parting.HOLD_S
+        ours = LAST_TRY_S if "initContainers" in spec else flush_timeout(ray) + hook.HOLD_S
         assert RAY_DRAIN_S + ours < spec["terminationGracePeriodSeconds"]
 
 
@@ -68,7 +68,7 @@ def test_the_helm_values_fit_into_the_default_grace():
     env = {each["name"]: each["value"] for each in values["common"]["containerEnv"]}
     drain = int(env["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
     for group in ("head", "worker"):
-        assert flush_timeout(values[group]) + drain + parting.HOLD_S < 30
+        assert flush_timeout(values[group]) + drain + hook.HOLD_S < 30
 
 
 @pytest.mark.parametrize("manifest", RAY_MANIFESTS)

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from raylog_otel.query.backends import paging
-from raylog_otel.query.entry import DAY, HOUR, SECOND
-from tests.query.stores import following, row
+from raylog_otel.query.backends import dialect
+from raylog_otel.records import DAY, HOUR, SECOND
 from tests.support.commands import COMMAND
 from tests.support.receiver import Receiver
+from tests.support.stores import following, row
 from tests.support.waiting import until
 
 ODD_NAMES = ['a" OR *', "a\\", "a|b} | line_format `x`", "*", "a.*", "é\u2028\t(", "-a", "a b"]
@@ -21,7 +21,7 @@ def numbered(times):
 
 
 def test_pages_skip_and_repeat_nothing_whatever_the_ties_and_gaps(backend, cli, monkeypatch):
-    monkeypatch.setattr(paging, "PAGE", 7)
+    monkeypatch.setattr(dialect, "PAGE", 7)
     now = time.time_ns()
     ties = [now - HOUR + at for at, count in enumerate((1, 6, 7, 8, 30, 1)) for _ in range(count)]
     rows = numbered([now - 20 * DAY, *ties, *range(now - 60 * SECOND, now, SECOND)])

@@ -1,14 +1,15 @@
 """The three commands on the logs of real clusters, from folders and from each backend."""
 
+import json
 import shutil
 import time
 
 import pytest
 
-from raylog_otel.query.entry import DAY
-from tests.query.loki import Loki
-from tests.query.stores import ship, shipped_rows
-from tests.support.stages import time_zone
+from raylog_otel.records import DAY
+from tests.support.commands import raylog_otel
+from tests.support.loki import Loki
+from tests.support.stores import ship, shipped_rows
 from tests.support.truth import CAPTURES, CORPUS, truth_of
 
 NODES = ("head", "worker")
@@ -126,15 +127,15 @@ def test_the_logs_of_a_failed_install_are_those_of_the_node_that_tried_it(cli):
     assert installers("bad-on-head") == {"ray-head"}
 
 
-def test_the_readers_zone_and_the_time_of_copying_change_nothing(capture, cli, tmp_path):
+def test_the_readers_zone_and_the_time_of_copying_change_nothing(capture, tmp_path):
     shutil.copytree(CORPUS / capture, tmp_path / "copy", copy_function=shutil.copyfile)
     copies = [word for node in NODES for word in ("--session-dir", tmp_path / "copy" / node)]
-    with time_zone(truth_of(capture)["tz"]):
-        at_home = cli("logs", "hello", "--json", *folders(capture))
-    with time_zone("Asia/Kathmandu"):
-        abroad = cli("logs", "hello", "--json", *copies)
-    assert abroad.records == at_home.records
-    bodies = abroad.bodies
+    at_home = raylog_otel(
+        "logs", "hello", "--json", *folders(capture), env={"TZ": truth_of(capture)["tz"]}
+    )
+    abroad = raylog_otel("logs", "hello", "--json", *copies, env={"TZ": "Asia/Kathmandu"})
+    assert abroad.stdout == at_home.stdout
+    bodies = [json.loads(line)["body"] for line in abroad.stdout.splitlines()]
     ended = bodies.index("Completed a ray job hello with a status SUCCEEDED.")
     assert bodies[0] == "Started a ray job hello." and bodies.index("hello from a task") < ended
 

@@ -26,8 +26,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from raylog_otel.demo.offline import offline_environ
-from raylog_otel.demo.thin_python import thin_python
+from raylog_otel.demo.environment import offline_environ, thin_python
 from tests.support.pods import Pod, unavailable
 from tests.support.waiting import until
 

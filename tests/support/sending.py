@@ -1,6 +1,6 @@
 """A real Sender, fed with numbered lines."""
 
-from raylog_otel.emitter import own_records
+from raylog_otel.emitter.telemetry import own_records
 from raylog_otel.export import settings
 from raylog_otel.export.encode import encode
 from raylog_otel.export.sender import Sender

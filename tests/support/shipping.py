@@ -5,17 +5,18 @@ import re
 from collections import Counter
 
 from raylog_otel.config import Settings
-from raylog_otel.emitter.shipper import Shipper
+from raylog_otel.emitter.shipping.shipper import Shipper
+from raylog_otel.export.delivery import Receipt
 from raylog_otel.export.encode import request
-from raylog_otel.export.receipt import Receipt
-from raylog_otel.node.identity import Node, Roster
+from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.pipeline import Pipeline
 from raylog_otel.records import PLAIN, Batch, Part, Record, Step
+from raylog_otel.transform.masking import Masker
 from tests.support.receiver import decode
 
 
 class Lines:
-    """The least that a pipeline can be: a record a line, and `:job_id:` lines set the memo."""
+    """The least that a pipeline can be: a record a line, and `:job_id:` lines set the state."""
 
     def __init__(self, *folders):
         self.folders = list(folders)
@@ -25,22 +26,27 @@ class Lines:
         name, age = re.fullmatch(r"(.*?)(?:\.(\d+))?", os.path.basename(path), re.S).groups()
         return None if name.endswith(".txt") else Part(name, int(age or 0))
 
-    def learn(self, now):
+    def poll_gcs(self, now):
         pass
+
+    def stamps(self, name, data, written, start, end):
+        return iter(())
 
     def process(self, chunk, now):
         self.chunks = [*self.chunks[-9:], chunk]
         *lines, rest = chunk.data.split(b"\n")
         if rest and (not lines if chunk.more else chunk.final or chunk.quiet_s >= 5):
             lines, rest = [*lines, rest], b""
-        batches, index, memo = {}, 0, chunk.memo
+        batches, index, parser_state = {}, 0, chunk.parser_state
         for line in lines:
             start = max((at for at in chunk.restarts if at <= index), default=-chunk.offset)
             time = next(mark.time for mark in chunk.marks if mark.end > index)
             if line.startswith(b":job_id:"):
-                memo = line[8:].decode()
+                parser_state = line[8:].decode()
             else:
-                batches.setdefault(memo, []).append(Record(index - start, time, PLAIN, line))
+                batches.setdefault(parser_state, []).append(
+                    Record(index - start, time, PLAIN, line)
+                )
             index += len(line) + 1
         return Step(
             [
@@ -48,13 +54,13 @@ class Lines:
                 for job, records in batches.items()
             ],
             len(chunk.data) - len(rest),
-            memo,
+            parser_state,
             retry_s=5 if rest and not chunk.more else 0,
         )
 
 
 def real_pipeline(session):
-    return Pipeline(session, None, Settings(), Roster(Node()), live=True)
+    return Pipeline(session, None, Settings(), SessionNodes(Node()), live=True)
 
 
 class Backend:
@@ -101,7 +107,7 @@ class Rig:
 
     def start(self, **options):
         self.pipeline = self.make_pipeline()
-        self.shipper = Shipper(self.backend, lambda: None)
+        self.shipper = Shipper(self.backend, lambda: None, Masker(True, ()))
         self.handle = self.shipper.follow(self.pipeline, self.offsets, **options)
         return self
 

@@ -3,13 +3,12 @@
 import os
 import time
 from collections import Counter
-from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
-from raylog_otel import config, copied
-from raylog_otel.node.identity import Node, Roster
+from raylog_otel import config
+from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.pipeline import Pipeline
 from raylog_otel.records import CHUNK_BYTES, Chunk, Mark
 
@@ -21,21 +20,12 @@ ERR = f"worker-{WORKER}-{JOB}-77.err"
 
 
 def nanoseconds(text):
-    """Of an ISO time, to the microsecond; in the local zone if it states none."""
-    return round(datetime.fromisoformat(text).timestamp() * 1e6) * 1000
+    """Of an ISO time, to the microsecond; in UTC if it states no zone."""
+    moment = datetime.fromisoformat(text)
+    return round(moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() * 1e6) * 1000
 
 
 WRITTEN = nanoseconds("2026-12-25T12:00:00+00:00")
-
-
-@contextmanager
-def time_zone(name):
-    before = os.environ.get("TZ")
-    copied.set_zone(name)
-    try:
-        yield
-    finally:
-        copied.set_zone(before)
 
 
 @dataclass(frozen=True)
@@ -61,11 +51,12 @@ class Shipped:
 class Stages:
     """A session folder and its pipeline. Settings are given as their flags would be."""
 
-    def __init__(self, folder, *, live=False, roster=None, **settings):
+    def __init__(self, folder, *, live=False, nodes=None, zone=timezone.utc, **settings):
         self.folder, self.live = Path(folder).resolve(), live
         self.logs, self.tpu = self.folder / "logs", self.folder / "tpu_logs"
-        self.roster = roster or Roster(Node(NODE, {"node_id": NODE}))
+        self.nodes = nodes or SessionNodes(Node(NODE, {"node_id": NODE}))
         self.settings = config.load({}, {name: [text] for name, text in settings.items()})
+        self.zone = zone
         self.written, self.now = WRITTEN, 0.0
         self.dropped = Counter()
         self.retry_s = 0.0
@@ -73,8 +64,10 @@ class Stages:
         self.restart()
 
     def restart(self):
-        """Forgets all but the offsets and their memos."""
-        self.pipeline = Pipeline(self.folder, self.tpu, self.settings, self.roster, live=self.live)
+        """Forgets all but the offsets and their parser states."""
+        self.pipeline = Pipeline(
+            self.folder, self.tpu, self.settings, self.nodes, live=self.live, zone=self.zone
+        )
         for path in self._paths:
             self.pipeline.identify(str(path))
 
@@ -95,20 +88,26 @@ class Stages:
         path = self._path(name)
         part = self.pipeline.identify(str(path))
         data = path.read_bytes() if part else b""
-        offset, memo = self._progress.get(name, (0, ""))
+        offset, parser_state = self._progress.get(name, (0, ""))
         shipped, self.retry_s = [], 0.0
         self.now += 0.001
         while offset < len(data) and not self.retry_s:
             piece = data[offset : offset + CHUNK_BYTES]
             more = offset + len(piece) < len(data)
             marks = (Mark(len(piece), self.written),)
-            chunk = Chunk(part.log, piece, offset, marks, memo, (), more, final, quiet_s, held_s)
+            chunk = Chunk(
+                part.log, piece, offset, marks, parser_state, (), more, final, quiet_s, held_s
+            )
             step = self.pipeline.process(chunk, self.now)
             assert step.consumed or step.retry_s, "a step must advance or wait"
-            offset, memo, self.retry_s = offset + step.consumed, step.memo, step.retry_s
+            offset, parser_state, self.retry_s = (
+                offset + step.consumed,
+                step.parser_state,
+                step.retry_s,
+            )
             self.dropped.update(step.dropped)
             shipped += unpack(step)
-        self._progress[name] = offset, memo
+        self._progress[name] = offset, parser_state
         return shipped
 
     def read_all(self):
@@ -125,11 +124,11 @@ def unpack(step):
             record.body.decode(),
             record.time,
             record.offset,
-            record.label.severity,
-            record.label.event,
-            {**batch.attributes, **record.label.attributes},
+            record.fields.severity,
+            record.fields.event,
+            {**batch.attributes, **record.fields.attributes},
             dict(batch.resource),
-            record.label.trace_id,
+            record.fields.trace_id,
         )
         for batch in step.batches
         for record in batch.records

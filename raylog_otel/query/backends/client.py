@@ -9,7 +9,7 @@ import urllib.request
 from collections.abc import Mapping
 
 from raylog_otel import __version__
-from raylog_otel.export.quoting import quoted
+from raylog_otel.export.reply import quoted
 from raylog_otel.export.settings import ExportSettings
 from raylog_otel.query.store import StoreError
 

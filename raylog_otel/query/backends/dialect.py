@@ -1,11 +1,12 @@
-"""The little that differs between the backends that can be read."""
+"""The little that differs between backends, and how to page through one that has no cursor."""
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Protocol
 
-from raylog_otel.query.entry import Entry
-from raylog_otel.query.store import Query
+from raylog_otel.query.store import Query, without_repeats
+from raylog_otel.records import MILLISECOND, Entry
 
 
 class Dialect(Protocol):
@@ -25,7 +26,7 @@ class Dialect(Protocol):
     def counts(self, query: Query, start: int, end: int, step: int) -> dict[int, int]:
         """The records of each step that has some, by its start. Either edge may count."""
 
-    def sightings(self, query: Query, start: int, end: int) -> list[Entry]: ...
+    def placements(self, query: Query, start: int, end: int) -> list[Entry]: ...
 
 
 def string(text: str) -> str:
@@ -36,3 +37,44 @@ def string(text: str) -> str:
 def literal(text: str) -> str:
     """A regular expression for exactly this text. RE2 refuses some of `re.escape`'s escapes."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
+
+
+PAGE = 2000
+
+
+def read_pages(
+    dialect: Dialect, query: Query, start: int, end: int, *, newest: bool = False
+) -> Iterator[Entry]:
+    entries = without_repeats(_pages(dialect, query, start, end, newest))
+    return (entry for entry in entries if query.fits_line(entry.time, entry.body))
+
+
+def _pages(dialect: Dialect, query: Query, start: int, end: int, newest: bool) -> Iterator[Entry]:
+    """A full page may end amid the records of one time, so the next begins with all of those.
+
+    Each request covers little more time than a page is likely to, or the backend would go through
+    all that is left for every page.
+    """
+    span = dialect.longest_range()
+    # One more than is wanted, since the page's last record is put off.
+    limit = PAGE if query.last is None or query.pattern else min(query.last + 1, PAGE)
+    while start < end:
+        window = (max(end - span, start), end) if newest else (start, min(start + span, end))
+        page = dialect.page(query, *window, limit, newest)
+        page.sort(key=_order, reverse=newest)
+        if len(page) < limit:
+            yield from page
+            rest = (start, window[0]) if newest else (window[1], end)
+            span *= 4
+        elif (edge := page[-1].time) == page[0].time:
+            yield from sorted(dialect.instant(query, edge), key=_order, reverse=newest)
+            rest = (start, edge) if newest else (edge + 1, end)
+        else:
+            yield from (entry for entry in page if entry.time != edge)
+            rest = (start, edge + 1) if newest else (edge, end)
+            span = 2 * abs(edge - page[0].time) + MILLISECOND
+        (start, end), span = rest, min(span, dialect.longest_range())
+
+
+def _order(entry: Entry) -> tuple[int, int]:
+    return entry.time, entry.offset or 0

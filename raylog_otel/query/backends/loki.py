@@ -7,28 +7,22 @@ from typing import Any
 
 import orjson
 
-from raylog_otel.parse.stamps import SECOND
+from raylog_otel import schema
 from raylog_otel.query.backends.client import Client, Refused
 from raylog_otel.query.backends.dialect import literal, string
-from raylog_otel.query.entry import DAY, Entry, from_backend
-from raylog_otel.query.store import SIGHTING_FIELDS, Match, Query, StoreError
+from raylog_otel.query.store import PLACEMENT_FIELDS, Match, Query, StoreError, from_backend
+from raylog_otel.records import DAY, SECOND, Entry
+from raylog_otel.schema import FIELD_PREFIX, Attr, Tag, loki_label
 
 _MOST_ENTRIES = 5000
 _RANGE = 7 * DAY  # Below the limit of 30 days, and below the lower ones that are common.
 _DEFAULT_PAST = 28 * DAY
 # Loki turns each dot of a name into an underscore. These give ours back.
-_DOTTED = """
-    service.name service.instance.id host.name k8s.namespace.name k8s.pod.name ray.cluster.name
-    ray.session ray.node.role ray.node.group tpu.slice tpu.topology tpu.accelerator_type
-    log.file.name log.file.record_offset log.iostream process.pid process.exit.code event.name
-    exception.type runtime_env.hash code.file.path code.line.number code.function.name
-    memory.worker_bytes memory.used_bytes memory.total_bytes memory.threshold
-"""
-_NAMES = {name.replace(".", "_"): name for name in _DOTTED.split()}
+_NAMES = {loki_label(name): name for name in (*schema.names(Tag), *schema.names(Attr))}
 _NOT_OURS = re.compile(r"detected_level|observed_timestamp|severity_text|flags|scope_.*|__.*")
 # Loki has no cursor. Where a reply would pass a limit, it is asked for in parts, by one character.
-_BY_ID = [(name, f".{{{at}}}%s.*") for at in (1, 0, 3, 2) for name in ("job_id", "node_id")]
-_BY_ORIGIN = [("log_file_record_offset", f".*%s.{{{at}}}") for at in range(6)] + _BY_ID
+_BY_ID = [(name, f".{{{at}}}%s.*") for at in (1, 0, 3, 2) for name in ("job_id", Tag.NODE_ID)]
+_BY_ORIGIN = [(loki_label(Attr.OFFSET), f".*%s.{{{at}}}") for at in range(6)] + _BY_ID
 _CHARACTERS = ("[048c]", "[159d]", "[26ae]")
 
 
@@ -56,7 +50,7 @@ class Loki:
         points = (point for each in series for point in each["values"])
         return {round(time) * SECOND - step: int(float(count)) for time, count in points}
 
-    def sightings(self, query: Query, start: int, end: int) -> list[Entry]:
+    def placements(self, query: Query, start: int, end: int) -> list[Entry]:
         return self._series(logql(query, self._service), start, end, _BY_ID)
 
     def _entries(self, text: str, start: int, end: int, limit: int, newest: bool) -> list[Entry]:
@@ -82,7 +76,7 @@ class Loki:
     def _series(
         self, text: str, start: int, end: int, splits: Sequence[tuple[str, str]]
     ) -> list[Entry]:
-        labels, range_s = ", ".join(map(_label, SIGHTING_FIELDS)), -(-(end - start) // SECOND)
+        labels, range_s = ", ".join(map(loki_label, PLACEMENT_FIELDS)), -(-(end - start) // SECOND)
         counted = f"sum by ({labels}) (count_over_time({text} [{range_s}s]))"
         try:
             series = self._result("query", query=counted, time=end)
@@ -102,7 +96,7 @@ class Loki:
 
 
 def logql(query: Query, service: str) -> str:
-    stages = [f"{{service_name={string(service)}}}"]
+    stages = [f"{{{loki_label(Tag.SERVICE)}={string(service)}}}"]
     if query.text:
         stages.append(f"|= {string(query.text)}")
     for clause in query.clauses:
@@ -115,7 +109,7 @@ def logql(query: Query, service: str) -> str:
 def _filters(match: Match) -> Iterator[str]:
     for value in match.values:
         test = f"=~{string(literal(value) + '.*')}" if match.prefix else f"={string(value)}"
-        yield _label(match.field) + test
+        yield loki_label(match.field) + test
 
 
 def _parts(text: str, label: str, shape: str) -> list[str]:
@@ -123,10 +117,6 @@ def _parts(text: str, label: str, shape: str) -> list[str]:
     patterns = [string(shape % characters) for characters in _CHARACTERS]
     the_rest = "".join(f" | {label}!~{pattern}" for pattern in patterns)
     return [*(f"{text} | {label}=~{pattern}" for pattern in patterns), text + the_rest]
-
-
-def _label(field: str) -> str:
-    return field.replace(".", "_")
 
 
 def _fields(labels: Mapping[str, str]) -> dict[str, str]:
@@ -137,4 +127,4 @@ def _fields(labels: Mapping[str, str]) -> dict[str, str]:
 def _field(label: str) -> str:
     if _NOT_OURS.fullmatch(label):
         return ""
-    return _NAMES.get(label) or re.sub("^fields_", "fields.", label)
+    return _NAMES.get(label) or re.sub(f"^{loki_label(FIELD_PREFIX)}", FIELD_PREFIX, label)

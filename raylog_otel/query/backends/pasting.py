@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from raylog_otel.query.backends.dialect import literal, string
-from raylog_otel.query.entry import rfc3339
 from raylog_otel.query.store import Match, Query
-from raylog_otel.records import DEBUG, ERROR, FATAL, INFO, WARN
+from raylog_otel.records import DEBUG, ERROR, FATAL, INFO, WARN, rfc3339
+from raylog_otel.schema import Attr
 
 DATADOG, CLOUD_LOGGING = "datadog", "cloud-logging"
 
@@ -45,7 +45,7 @@ def datadog(query: Query, service: str) -> str:
 
 
 def cloud_logging(query: Query) -> str:
-    terms = _clauses(query, _cloud_logging_match) or ["labels.log_source:*"]
+    terms = _clauses(query, _cloud_logging_match) or [f"labels.{Attr.SOURCE}:*"]
     if query.min_severity:
         terms.append(f"severity>={_LEVELS[max(query.min_severity, DEBUG)][1]}")
     if pattern := query.pattern.pattern if query.pattern else literal(query.text):

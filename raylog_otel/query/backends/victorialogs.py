@@ -5,11 +5,11 @@ from functools import lru_cache
 
 import orjson
 
-from raylog_otel.parse.stamps import SECOND
 from raylog_otel.query.backends.client import Client
 from raylog_otel.query.backends.dialect import literal, string
-from raylog_otel.query.entry import DAY, Entry, from_backend, rfc3339
-from raylog_otel.query.store import SIGHTING_FIELDS, Match, Query
+from raylog_otel.query.store import PLACEMENT_FIELDS, Match, Query, from_backend
+from raylog_otel.records import DAY, SECOND, Entry, rfc3339
+from raylog_otel.schema import Tag
 
 # What it adds of its own, or keeps twice.
 _NOT_OURS = ("_stream", "_stream_id", "severity_text", "event_name", "scope.name", "scope.version")
@@ -37,13 +37,13 @@ class VictoriaLogs:
         rows = self._rows(query, start, end, f"| stats by (_time:{step // SECOND}s) count() as n")
         return {_time(row["_time"]): int(row["n"]) for row in rows}
 
-    def sightings(self, query: Query, start: int, end: int) -> list[Entry]:
-        pipe = f"| uniq by ({', '.join(map(string, SIGHTING_FIELDS))})"
+    def placements(self, query: Query, start: int, end: int) -> list[Entry]:
+        pipe = f"| uniq by ({', '.join(map(string, PLACEMENT_FIELDS))})"
         return [Entry(0, "", 0, row) for row in self._rows(query, start, end, pipe)]
 
     def _rows(self, query: Query, start: int, end: int, pipe: str) -> list[dict[str, str]]:
         span = f"_time:[{rfc3339(start)}, {rfc3339(end)})"
-        text = f"{span} {logsql(query.where('service.name', self._service))} {pipe}"
+        text = f"{span} {logsql(query.where(Tag.SERVICE, self._service))} {pipe}"
         reply = self._client.get("/select/logsql/query", {"query": text})
         try:
             rows = [orjson.loads(line) for line in reply.split(b"\n") if line]

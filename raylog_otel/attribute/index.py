@@ -1,0 +1,225 @@
+"""All that is known of who wrote what in one session folder. It is rebuilt from the files."""
+
+from dataclasses import dataclass
+
+from raylog_otel.attribute.bounded import Recent, Series
+from raylog_otel.attribute.installs import Installs
+from raylog_otel.knowledge import files
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse.timestamps import Zone, name_time
+from raylog_otel.records import MILLISECOND, Record
+from raylog_otel.schema import FIELD_PREFIX, Attr, Source
+
+RAY_ITSELF = "\0"
+"""In place of a submission: the driver is Ray's dashboard or its agent."""
+
+# A driver's core log starts this soon after it has logged that it is connected: 3 to 64 ms was
+# seen, and the second figure allows for a machine under load.
+_USUAL, _LONGEST = 150 * MILLISECOND, 1000 * MILLISECOND
+
+
+class Jobs:
+    """Which job ids are users', and which submission each belongs to."""
+
+    def __init__(self) -> None:
+        self._users: Recent[str, None] = Recent()
+        self._submissions: Recent[str, str] = Recent()
+        self._drivers: Recent[str, tuple[str, ...]] = Recent()
+        self._certain: Recent[str, None] = Recent()
+        self._internal: set[str] = set()
+        self._connects: Series[str] = Series()
+        self._starts: Series[str] = Series()
+        self._unpaired: Recent[tuple[int, str], None] = Recent()
+        self._changed = False
+
+    def state(self, job_id: str, submission_id: str) -> None:
+        """Ray itself says whose job this is. The submission is "" for a plain driver."""
+        self._certain[job_id] = None
+        self._link(job_id, submission_id)
+
+    def saw_user_work(self, job_id: str) -> None:
+        self._users[job_id] = None
+
+    def saw_connect(self, time: int, submission_id: str) -> None:
+        if (time, submission_id) not in self._connects.between(time, time):
+            self._connects.add(time, submission_id)
+            self._unpaired[time, submission_id] = None
+            self._changed = True
+
+    def saw_core_log(self, time: int, job_id: str) -> None:
+        self._starts.add(time, job_id)
+        self._changed = True
+
+    def is_certain(self, job_id: str) -> bool:
+        return job_id in self._certain
+
+    def is_internal(self, job_id: str) -> bool:
+        self._pair()
+        return job_id in self._internal
+
+    def is_users(self, job_id: str) -> bool:
+        """False also where nothing shows either way."""
+        return not self.is_internal(job_id) and job_id in self._users
+
+    def submission_of(self, job_id: str) -> str:
+        self._pair()
+        return self._submissions.get(job_id, "")
+
+    def drivers_of(self, submission_id: str) -> tuple[str, ...]:
+        """In the order of their ids, which are little-endian counts."""
+        self._pair()
+        return self._drivers.get(submission_id, ())
+
+    def _link(self, job_id: str, submission_id: str) -> None:
+        if earlier := self._submissions.pop(job_id, ""):
+            others = self._drivers.get(earlier, ())
+            self._drivers[earlier] = tuple(job for job in others if job != job_id)
+        if submission_id == RAY_ITSELF:
+            self._internal.add(job_id)
+            return
+        self._internal.discard(job_id)
+        self._users[job_id] = None
+        if submission_id:
+            self._submissions[job_id] = submission_id
+            drivers = {*self._drivers.get(submission_id, ()), job_id}
+            self._drivers[submission_id] = tuple(
+                sorted(drivers, key=lambda job: bytes.fromhex(job)[::-1])
+            )
+
+    def _pair(self) -> None:
+        """Pairs each `Connected` line with the core log that follows it, where only one fits."""
+        while self._changed:
+            self._changed = False
+            for window in (_USUAL, _LONGEST):
+                for connect in list(self._unpaired):
+                    jobs = self._candidates(connect, window)
+                    if len(jobs) == 1 and not self._has_rival(connect, jobs[0], window):
+                        del self._unpaired[connect]
+                        if jobs[0][1] not in self._certain:
+                            self._link(jobs[0][1], connect[1])
+                        self._changed = True
+
+    def _candidates(self, connect: tuple[int, str], window: int) -> list[tuple[int, str]]:
+        time, submission_id = connect
+        return [
+            (start, job_id)
+            for start, job_id in self._starts.between(time, time + window)
+            if self._owner(job_id) in (None, submission_id)
+        ]
+
+    def _owner(self, job_id: str) -> str | None:
+        if job_id in self._internal:
+            return RAY_ITSELF
+        return self._submissions.get(job_id, "" if job_id in self._certain else None)
+
+    def _has_rival(self, connect: tuple[int, str], start: tuple[int, str], window: int) -> bool:
+        """Another driver's line fits this core log as well, or is left with no other."""
+        return any(
+            other[1] != connect[1]
+            and other in self._unpaired
+            and (start in (fitting := self._candidates(other, window)) or not fitting)
+            for other in self._connects.between(start[0] - _LONGEST, start[0])
+        )
+
+
+_WORKERS = 60_000
+
+
+@dataclass(slots=True)
+class Worker:
+    """A worker or a driver."""
+
+    job_id: str = ""
+    name: str | None = None  # Of its actor; "" once it has run a plain task.
+    submission_id: str = ""  # That it supervises.
+    node_id: str = ""
+    serve_instance: str = ""
+    ended: int = 0
+    is_driver: bool = False
+
+
+@dataclass(slots=True)
+class Submission:
+    supervisor: Worker | None = None
+    has_connected: bool = False
+    submitted: int = 0
+    closing_event: str | None = None  # The id of the first `Completed` event, of perhaps several.
+
+
+class OwnerIndex:
+    """The workers, jobs, submissions and installs that the evidence has shown so far."""
+
+    def __init__(self, zone: Zone) -> None:
+        self.zone = zone
+        self.jobs = Jobs()
+        self.installs = Installs()
+        self.workers: Recent[str, Worker] = Recent(_WORKERS)
+        self.by_pid: Recent[int, tuple[Worker, ...]] = Recent(_WORKERS)
+        self.spawns: Series[int] = Series()  # The pids that the raylet started.
+        self.submissions: Recent[str, Submission] = Recent()
+        self.repeated_events: Recent[str, None] = Recent()
+        self.serve_workers: Recent[str, Worker] = Recent()
+        self.serve_instances: Recent[str, None] = Recent()  # Those with a file of their own.
+        self.datasets: Recent[bytes, str] = Recent()  # To the submission that ran each.
+        self.driver_lines: Recent[int, None] = Recent()  # See `line_key`.
+        self.setup_lines: Recent[int, None] = Recent()
+        self.tpu_levels: Recent[int, frozenset[str]] = Recent()  # Which files each pid has.
+        self.tpu_offsets: Recent[int, int] = Recent()  # From UTC, by pid.
+        self.has_data_log = False
+        self.on_head = False
+
+    def notice(self, log: LogInfo) -> None:
+        """Learns what a file's name tells."""
+        if log.kind in (Kind.WORKER, Kind.CORE):
+            worker = self.worker(log.worker_id)
+            worker.job_id = worker.job_id or log.job_id
+            worker.is_driver = log.source == Source.DRIVER
+            others = self.by_pid.get(log.pid, ())
+            if not any(other is worker for other in others):
+                self.by_pid[log.pid] = (*others, worker)
+        elif log.kind is Kind.DRIVER:
+            self.submission(log.submission_id)
+        elif log.kind is Kind.SERVE:
+            self.serve_instances[serve_instance(log)] = None
+        elif log.kind is Kind.TPU and log.level:
+            self.tpu_levels[log.pid] = self.tpu_levels.get(log.pid, frozenset()) | {log.level}
+        self.has_data_log |= log.key == files.DATA_LOG
+        self.on_head |= log.key == files.GCS_LOG
+
+    def worker(self, worker_id: str) -> Worker:
+        return self.workers.get(worker_id) or self.workers.setdefault(worker_id, Worker())
+
+    def submission(self, submission_id: str) -> Submission:
+        known = self.submissions.get(submission_id)
+        return known or self.submissions.setdefault(submission_id, Submission())
+
+    def tpu_file_start(self, log: LogInfo) -> int:
+        return name_time(log.begun, self.zone, self.tpu_offsets.get(log.pid))
+
+    def is_repeated_event(self, record: Record) -> bool:
+        """A job's start and end count only once, and only from the head, where it was submitted."""
+        submission_id = event_field(record, "submission_id")
+        if not submission_id or event_field(record, "job_id"):
+            return False
+        was_started_here = self.on_head or self.submission(submission_id).submitted
+        return not was_started_here or event_field(record, "event_id") in self.repeated_events
+
+
+def event_field(record: Record, key: str) -> str:
+    """A key of a line in one of Ray's event files."""
+    return str(record.fields.attributes.get(FIELD_PREFIX + key, ""))
+
+
+def serve_instance(log: LogInfo) -> str:
+    """The replica id, pid or address that ends the name of one of Serve's files."""
+    return log.name.removesuffix(".log").rpartition("_")[2]
+
+
+def line_key(time_ms: int, file: object, line: object) -> int:
+    """Knows a line of Ray's Python logging again in a second file."""
+    return hash((time_ms, file, line))
+
+
+def line_key_of(record: Record) -> int:
+    place = record.fields.attributes.get
+    return line_key(record.stated_ms, place(Attr.CODE_FILE), place(Attr.CODE_LINE))

@@ -1,0 +1,235 @@
+"""Reads evidence of ownership out of whole lines of a log. Reading a line twice changes nothing."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
+from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
+from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
+from raylog_otel.parse.timestamps import Clock, utc_offset
+from raylog_otel.records import MILLISECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """Whole lines of a log, from `offset` on."""
+
+    log: LogInfo
+    data: bytes
+    offset: int
+    clock: Clock
+
+    def time(self, found: re.Match[bytes]) -> int:
+        return self.clock.of_match(found)
+
+
+Reader = Callable[[Excerpt, OwnerIndex], None]
+
+
+def reader_for(log: LogInfo) -> Reader | None:
+    if log.key == files.JOB_EVENTS:
+        return _job_events
+    if log.key.startswith("dashboard") and log.key.endswith(".log"):
+        return _dashboard
+    return _READERS.get(log.kind)
+
+
+def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
+    worker = index.worker(excerpt.log.worker_id)
+    for key, value in messages.MARKER.findall(excerpt.data):
+        if key == b"job_id":
+            worker.job_id = worker.job_id or value.decode().replace(NO_JOB, "")
+        elif worker.name is None:
+            worker.name = value.decode(errors="replace") if key == b"actor_name" else ""
+    if worker.job_id and worker.name == messages.SUPERVISOR_ACTOR:
+        if named := messages.SUPERVISED.search(excerpt.data):
+            worker.submission_id = named[1].decode(errors="replace")
+        # A user may call an actor so too, but then the GCS knows better.
+        if not index.jobs.is_certain(worker.job_id):
+            index.jobs.state(worker.job_id, RAY_ITSELF)
+    elif worker.job_id and worker.name is not None:
+        index.jobs.saw_user_work(worker.job_id)
+    if worker.name and worker.name.startswith(("Serve", "ProxyActor")):
+        index.serve_workers[excerpt.log.worker_id] = worker
+        if not worker.serve_instance and (line := messages.SERVE_LINE.search(excerpt.data)):
+            worker.serve_instance = line["instance"].decode(errors="replace")
+
+
+def _core(excerpt: Excerpt, index: OwnerIndex) -> None:
+    log = excerpt.log
+    if node := messages.WORKER_NODE.search(excerpt.data):
+        index.worker(log.worker_id).node_id = node[1].decode()
+    if log.job_id and messages.CORE_STARTS.encode() in excerpt.data[:500]:
+        first = messages.ANY_STAMP.search(excerpt.data)
+        index.jobs.saw_core_log(excerpt.time(first) if first else 0, log.job_id)
+
+
+def _supervisor(excerpt: Excerpt, index: OwnerIndex) -> None:
+    ids = {key.decode(): value.decode() for key, value in messages.CONTEXT_ID.findall(excerpt.data)}
+    if "worker_id" in ids and "job_id" in ids:
+        worker = index.worker(ids["worker_id"])
+        worker.submission_id, worker.node_id = excerpt.log.submission_id, ids.get("node_id", "")
+        worker.job_id, worker.name = ids["job_id"], messages.SUPERVISOR_ACTOR
+        index.submission(excerpt.log.submission_id).supervisor = worker
+        index.jobs.state(ids["job_id"], RAY_ITSELF)
+
+
+def _connects(excerpt: Excerpt) -> list[int]:
+    """When a driver logged that it was connected, in text or in JSON. An echo does not count."""
+    data, times = excerpt.data, []
+    at = data.find(messages.CONNECTED.encode())
+    while at >= 0:
+        line = data[data.rfind(b"\n", max(at - 500, 0), at) + 1 : at]
+        if len(line) < 500 and b"pid=" not in line and (stamp := messages.ANY_STAMP.search(line)):
+            times.append(excerpt.time(stamp))
+        at = data.find(messages.CONNECTED.encode(), at + 1)
+    return times
+
+
+def _dashboard(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for time in _connects(excerpt):
+        index.jobs.saw_connect(time, RAY_ITSELF)
+
+
+def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
+    submission_id = excerpt.log.submission_id
+    for time in _connects(excerpt):
+        index.jobs.saw_connect(time, submission_id)
+        index.submission(submission_id).has_connected = True
+    if index.has_data_log or b"Dataset" in excerpt.data:
+        for key in _line_keys(excerpt):
+            index.driver_lines[key] = None
+        for dataset in messages.DATASET_STARTS.findall(excerpt.data):
+            known = index.datasets.get(dataset, submission_id)
+            index.datasets[dataset] = submission_id if known == submission_id else ""
+
+
+def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for key in _line_keys(excerpt):
+        index.setup_lines[key] = None
+    for found in messages.ENV_REUSED.finditer(excerpt.data):
+        index.installs.reused.add(excerpt.time(found), found["hash"].decode())
+
+
+def _line_keys(excerpt: Excerpt) -> list[int]:
+    return [
+        line_key(
+            excerpt.time(found) // MILLISECOND,
+            found["file"].decode(errors="replace"),
+            int(found["line"]),
+        )
+        for found in messages.PYTHON_LINE.finditer(excerpt.data)
+    ]
+
+
+def _tpu(excerpt: Excerpt, index: OwnerIndex) -> None:
+    if zone := messages.TPU_ZONE.search(excerpt.data):
+        index.tpu_offsets[excerpt.log.pid] = utc_offset(zone[1])
+
+
+def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for found in messages.RAYLET_ACTION.finditer(excerpt.data):
+        time = excerpt.time(found)
+        if found["pid"]:
+            index.spawns.add(time, int(found["pid"]))
+        elif found["worker"]:
+            if worker := index.workers.get(found["worker"].decode()):
+                worker.ended = time
+        elif found["eager"]:
+            index.jobs.saw_user_work(found["job"].decode())
+        else:
+            job_id = found["job"].decode()
+            index.installs.replies.add(time, (job_id, excerpt.log.node_number or 0))
+            index.installs.first_reply.setdefault(job_id, time)
+
+
+def _agent(excerpt: Excerpt, index: OwnerIndex) -> None:
+    installs, number = index.installs, excerpt.log.node_number or 0
+    for found in messages.AGENT_ACTION.finditer(excerpt.data):
+        time = excerpt.time(found)
+        line = (number, excerpt.offset + found.start(), time)
+        if found["address"]:
+            installs.addresses[number] = found["address"].decode(errors="replace")
+        elif line in installs.lines:
+            continue
+        elif found["attempts"]:
+            if install := installs.give_up(number, time, int(found["attempts"])):
+                installs.lines[line] = install, Role.FAILED
+        elif install := _follow_install(excerpt, found, index):
+            installs.lines[line] = install, Role.READY if found["ready"] else Role.PROGRESS
+
+
+def _follow_install(excerpt: Excerpt, found: re.Match[bytes], index: OwnerIndex) -> Install | None:
+    installs, number, time = index.installs, excerpt.log.node_number or 0, excerpt.time(found)
+    text = found["env"].decode(errors="replace")
+    try:
+        fields, length = json.JSONDecoder().raw_decode(text)
+        env = read_env(fields)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    stated_hash = messages.env_hash(text[length:].encode())
+    key = (number, hash(text[:length]))
+    if found["begins"]:
+        return installs.begin(key, Install(env, number, time, env.hash))
+    if found["in_use"]:
+        install = Install(env, number, time, stated_hash or env.hash, in_use=True)
+        return installs.end(install, time)
+    # An install that began before the oldest line that is left has no duration.
+    install = installs.running(key) or installs.begin(key, Install(env, number, 0, env.hash))
+    if found["ready"]:
+        install.hash = stated_hash or install.hash
+        return installs.end(install, time)
+    following = messages.PYTHON_LINE.search(excerpt.data, found.end())
+    error = excerpt.data[found.end() : following.start() if following else None]
+    install.attempts, install.last_attempt = install.attempts + 1, time
+    stated_hash, install.command, install.reason = _read_failure(error)
+    install.hash = stated_hash or install.hash
+    return install
+
+
+def _read_failure(error: bytes) -> tuple[str, bytes, str]:
+    command = messages.COMMAND_FAILED.search(error)
+    return messages.env_hash(error), command[1] if command else b"", messages.install_failure(error)
+
+
+def _job_events(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for line in excerpt.data.splitlines():
+        try:
+            event = json.loads(line)
+            submission_id = str(event["custom_fields"]["submission_id"])
+            message, event_id = event["message"].encode(errors="replace"), str(event["event_id"])
+            time = excerpt.clock.of_field(event["timestamp"])
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            continue
+        submission = index.submission(submission_id)
+        if messages.JOB_STARTED.match(message):
+            if time > submission.submitted:  # An id can be used again once its job is deleted.
+                submission.submitted, submission.closing_event = time, None
+        elif submission.closing_event is None:
+            submission.closing_event = event_id
+            if messages.SETUP_FAILED.encode() in message:
+                address = (
+                    found[1].decode() if (found := messages.FAILED_NODE.search(message)) else ""
+                )
+                env_hash, command, reason = _read_failure(message)
+                failure = QuotedFailure(
+                    submission_id, env_hash, address, submission.submitted, time
+                )
+                index.installs.quote(command, reason, failure)
+        elif submission.closing_event != event_id:
+            index.repeated_events[event_id] = None
+
+
+_READERS: dict[Kind, Reader] = {
+    Kind.WORKER: _worker,
+    Kind.CORE: _core,
+    Kind.SUPERVISOR: _supervisor,
+    Kind.DRIVER: _driver,
+    Kind.SETUP: _setup,
+    Kind.TPU: _tpu,
+    Kind.RAYLET: _raylet,
+    Kind.AGENT: _agent,
+}

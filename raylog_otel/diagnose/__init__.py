@@ -1,0 +1,1 @@
+"""Says why a job failed, from its records. No I/O."""

@@ -1,0 +1,95 @@
+"""A job as its records show it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from raylog_otel.knowledge import messages
+from raylog_otel.records import SECOND, Entry
+from raylog_otel.schema import DATADOG_STATUS, Attr, Event, JobState, Tag
+
+
+class Scope(NamedTuple):
+    """One life of one cluster. Only within it is an id unique."""
+
+    cluster: str
+    session: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+    def is_called(self, name: str) -> bool:
+        return name == self.cluster or self.session.startswith(name)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A submission, or a driver that was not submitted."""
+
+    scope: Scope
+    submission_id: str = ""
+    job_ids: list[str] = field(default_factory=list)  # A submission may start several drivers.
+    start: Entry | None = None
+    end: Entry | None = None  # The head's word, or else the last line of a plain driver.
+    exit: Entry | None = None  # The supervisor's line with the exit code.
+    exit_code: int | None = None
+    node_ids: set[str] = field(default_factory=set)
+    setups: list[Entry] = field(default_factory=list)  # The ends of its environments' set-ups.
+    incidents: list[Entry] = field(default_factory=list)  # Kills, crashes and device errors.
+
+    @property
+    def job_id(self) -> str:
+        return self.job_ids[-1] if self.job_ids else ""
+
+    @property
+    def name(self) -> str:
+        return self.submission_id or self.job_id
+
+    @property
+    def state(self) -> str:
+        if self.end:
+            return self.end.get(Attr.STATUS) or self.end.get(DATADOG_STATUS) or JobState.ENDED
+        if self.exit_code is not None:
+            return JobState.FAILED if self.exit_code else JobState.SUCCEEDED
+        return JobState.RUNNING if self.start else JobState.UNKNOWN
+
+    @property
+    def started(self) -> int | None:
+        return self.start.time if self.start else None
+
+    @property
+    def ended(self) -> int | None:
+        last = self.end or self.exit
+        return last.time if last else None
+
+    @property
+    def duration_s(self) -> float | None:
+        if self.started is None or self.ended is None:
+            return None
+        return round(max(self.ended - self.started, 0) / SECOND, 1)
+
+    @property
+    def env_hashes(self) -> set[str]:
+        return {each.get(Attr.ENV_HASH) for each in (*self.setups, self.end) if each} - {""}
+
+    @property
+    def failed_setups(self) -> list[Entry]:
+        return [each for each in self.setups if each.event == Event.ENV_FAILED]
+
+    @property
+    def never_ran(self) -> bool:
+        return self.end is not None and messages.SETUP_FAILED in self.end.body
+
+
+@dataclass(slots=True)
+class JobRecords:
+    """All that a diagnosis rests on. Each list is oldest first."""
+
+    job: Job
+    nodes: Mapping[str, Entry]  # Some record of each node, for its names.
+    node_losses: list[Entry]  # Its cluster's dead nodes, and all containers that exited.
+    driver: list[Entry] = field(default_factory=list)  # The newest lines of the driver's log.
+    errors: list[Entry] = field(default_factory=list)  # The newest errors of all its processes.
+
+    def node(self, node_id: str) -> Entry:
+        return self.nodes.get(node_id) or Entry(0, "", 0, {Tag.NODE_ID: node_id})

@@ -1,0 +1,92 @@
+"""Takes the telling part out of a long report: an installer's, the raylet's or Python's."""
+
+import re
+from typing import NamedTuple
+
+from raylog_otel.knowledge import messages
+
+_NAME = r"([A-Za-z0-9][^\s,;'`]{0,200})"
+# pip's words, then uv's and conda's.
+_PACKAGE = [
+    re.compile(pattern)
+    for pattern in (
+        rf"No matching distribution found for {_NAME}",
+        rf"satisfies the requirement {_NAME}",
+        rf"(?:Failed building|Could not build) wheels? for {_NAME}",
+        r"Cannot install (.{1,300}?) because these package versions",
+        r"Invalid requirement: '(.{1,200}?)'",
+        rf"Package '{_NAME}' requires a different Python",
+        rf"ERROR: {_NAME} is not a supported wheel",
+        rf"Failed to (?:build|download|download and build) [`']{_NAME}",
+        rf"Because {_NAME} was not found",
+        rf"there (?:is|are) no versions? of {_NAME}",
+        rf"Because (?:you require )?{_NAME} (?:has no wheels|depends on|and)",
+        rf"(?:ResolvePackageNotFound|PackagesNotFoundError):.*\s+- {_NAME}",
+    )
+]
+_COLLECTING = re.compile(rf"(?:Collecting|Processing) (?:\S*/)?{_NAME}")
+_MEMORY_USER = re.compile(r"^(\d{1,9})\t(\d{1,9}(?:\.\d+)?)\t(.*)", re.MULTILINE)
+_RAISED = re.compile(r"(?:\[rank\d+\]: )?([A-Za-z_][\w.]{0,300}(?:\(\w{1,200}\))?(?::.*|$))")
+_FRAME = re.compile(r'^ +File "(.{1,500}?)", line (\d+),? in (.{1,200})$', re.MULTILINE)
+_LIBRARY = re.compile(r"-packages/|/lib/python\d|^<|^python/ray/")
+_SIGNAL = re.compile(r"\*\*\* (SIG[A-Z]+) received")
+
+
+class MemoryUser(NamedTuple):
+    pid: int
+    gigabytes: float
+    command: str
+
+    @property
+    def name(self) -> str:
+        """The command without its folders and flags."""
+        words = (word.rpartition("/")[2] for word in self.command.split(" --")[0].split())
+        return " ".join(word for word in words if not word.startswith("-"))[:60]
+
+
+def installer_output(report: str) -> list[str]:
+    _, found, output = report.rpartition(messages.BEFORE_INSTALLER_OUTPUT)
+    return [line.strip() for line in output.splitlines() if line.strip()] if found else []
+
+
+def package(report: str) -> str:
+    for pattern in _PACKAGE:
+        if found := pattern.search(report):
+            return found[1]
+    # pip does not say whose setup.py failed, but it is that of the last package that it took up.
+    names = _COLLECTING.findall(report) if "subprocess-exited-with-error" in report else []
+    return str(names[-1]) if names else ""
+
+
+def memory_users(report: str) -> list[MemoryUser]:
+    rows = _MEMORY_USER.findall(report.partition("memory users:")[2])
+    users = [MemoryUser(int(pid), float(size), command.strip()) for pid, size, command in rows]
+    return sorted(users[:10], key=lambda user: -user.gigabytes)
+
+
+def exception_line(traceback: str, *, first: bool = False) -> str:
+    """The line after the last frame: in Ray's tracebacks, the task's own exception.
+
+    With `first`, the one that the driver itself got.
+    """
+    runs_of_frames = re.split(r"\n(?: {2}\|)? {2,3}File ", traceback)
+    for text in runs_of_frames[1:] if first else runs_of_frames[-1:]:
+        for line in text.splitlines():
+            found = _RAISED.fullmatch(line.removeprefix("  | "))
+            if found and "RayTaskError" not in found[1]:  # That one only wraps the next.
+                return found[1]
+    return traceback.partition("\n")[0]
+
+
+def own_frame(traceback: str) -> str:
+    """The innermost frame that is in no library."""
+    frames = [frame for frame in _FRAME.findall(traceback) if not _LIBRARY.search(frame[0])]
+    if not frames:
+        return ""
+    path, line, function = frames[0 if "most recent call first" in traceback else -1]
+    return f"{path}:{line} in {function}"
+
+
+def signal_name(report: str) -> str:
+    found = _SIGNAL.search(report)
+    return found[1] if found else ""

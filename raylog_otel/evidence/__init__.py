@@ -1,0 +1,1 @@
+"""All I/O for attribution: other files, Ray's processes and the GCS."""

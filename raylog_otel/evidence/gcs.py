@@ -1,0 +1,130 @@
+"""Asks the GCS what no file on this node says, through a child in Ray's interpreter.
+
+One child serves all questions until they stop coming, and a failure costs only the tag.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import time
+from importlib import resources
+
+from raylog_otel.attribute.bounded import Recent
+from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex
+from raylog_otel.attribute.installs import Supervisor, read_env
+from raylog_otel.attribute.owners import About, Question
+from raylog_otel.node.identity import SessionNodes
+from raylog_otel.records import MILLISECOND
+
+ASK_EVERY_S = 1.0
+LINGER_S = 5.0  # A new child takes 0.6 s of CPU, an answer from a waiting one a few milliseconds.
+TIMEOUT_S = 30.0
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 300.0
+
+_log = logging.getLogger(__name__)
+
+
+class Gcs:
+    """Collects questions, puts them to the child, and enters its answers in the index."""
+
+    def __init__(self, index: OwnerIndex) -> None:
+        self._index = index
+        self._answered: Recent[Question, None] = Recent()
+        self._wanted: set[Question] = set()
+        self._asked: set[Question] = set()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._reply = bytearray()
+        self._asked_at = self._next_at = float("-inf")
+        self._asked_ns = 0
+        self._pause_s = 0.0
+
+    def ask(self, question: Question) -> bool:
+        """Whether an answer is still to come soon."""
+        if question in self._answered:
+            return False
+        if question not in self._asked and len(self._wanted) < 1000:
+            self._wanted.add(question)
+        return not self._pause_s
+
+    def poll(self, nodes: SessionNodes, now: float) -> None:
+        """Does what can be done without blocking."""
+        try:
+            if self._asked:
+                self._receive(now)
+            elif self._wanted and now >= self._next_at:
+                self._send(nodes, now)
+            elif self._child and not self._wanted and now > self._asked_at + LINGER_S:
+                self.close()
+        except (OSError, ValueError) as error:
+            if not self._pause_s:
+                _log.warning("the GCS cannot be asked, so some lines lack submission_id: %s", error)
+            self._pause_s = min(self._pause_s * 2 or FIRST_PAUSE_S, LONGEST_PAUSE_S)
+            self._next_at = now + self._pause_s
+            self._asked.clear()
+            self.close()
+
+    def close(self) -> None:
+        if self._child:
+            with self._child:
+                self._child.kill()
+            self._child = None
+            self._reply.clear()
+
+    def _send(self, nodes: SessionNodes, now: float) -> None:
+        self._asked, self._wanted = self._wanted, set()
+        self._asked_at, self._next_at = now, now + ASK_EVERY_S
+        self._asked_ns = time.time_ns()
+        self._child = self._child or _spawn(nodes)
+        installs = any(question.about is About.INSTALL for question in self._asked)
+        single = len(self._asked) == 1 and not installs
+        request = {
+            "only": next(iter(self._asked)).subject if single else None,
+            "node_ids": [node.node_id for node in nodes.all if installs],
+        }
+        assert self._child.stdin
+        self._child.stdin.write(json.dumps(request).encode() + b"\n")
+
+    def _receive(self, now: float) -> None:
+        assert self._child and self._child.stdout
+        while piece := self._child.stdout.read(1 << 16):
+            self._reply += piece
+        if not self._reply.endswith(b"\n"):
+            if piece == b"":
+                raise ChildProcessError("Ray's interpreter ended without an answer")
+            if now > self._asked_at + TIMEOUT_S:
+                raise TimeoutError(f"no answer in {TIMEOUT_S:.0f} s")
+            return
+        answer = json.loads(self._reply)
+        self._reply.clear()
+        if "error" in answer:
+            raise ChildProcessError(answer["error"])
+        for job_id, internal, submission_id in answer["jobs"]:
+            self._index.jobs.state(job_id, RAY_ITSELF if internal else submission_id)
+        for submission_id, node_id, env, submitted_ms, until_ms in answer["supervisors"]:
+            times = submitted_ms * MILLISECOND, until_ms * MILLISECOND, self._asked_ns
+            supervisor = Supervisor(submission_id, node_id, read_env(env).signature, *times)
+            self._index.installs.supervisors[submission_id] = supervisor
+        for question in self._asked:
+            self._answered[question] = None
+        self._asked.clear()
+        self._pause_s = 0.0
+
+
+def _spawn(nodes: SessionNodes) -> "subprocess.Popen[bytes]":
+    node = nodes.own
+    program = resources.files(__package__).joinpath("gcs_probe.py").read_text()
+    # Ray 2.61 aborts on some OTEL_* variables, and its import on a folder that shadows a module.
+    environ = {**os.environ, **node.ray_environ}
+    child = subprocess.Popen(
+        [node.ray_python, "-c", program, node.gcs_address],
+        env={name: value for name, value in environ.items() if not name.startswith("OTEL_")},
+        cwd="/",
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    assert child.stdout
+    os.set_blocking(child.stdout.fileno(), False)
+    return child

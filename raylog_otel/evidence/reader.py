@@ -1,0 +1,188 @@
+"""Reads the few files that hold evidence of ownership, ahead of shipping and apart from it.
+
+So it does not matter in which order files are shipped, nor which were shipped before a restart.
+"""
+
+import json
+import math
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from raylog_otel.attribute import ownership_facts
+from raylog_otel.attribute.index import OwnerIndex
+from raylog_otel.attribute.ownership_facts import Excerpt
+from raylog_otel.knowledge import files
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.node.identity import SessionNodes
+from raylog_otel.parse.timestamps import Clock
+from raylog_otel.records import Chunk
+from raylog_otel.schema import Tag
+
+_LOOK_EVERY_S = 0.2
+_BLOCK_BYTES = 1024 * 1024
+_HEAD_BYTES = 8 * 1024
+_FOLLOWED_BYTES = 32 * 1024 * 1024  # The end of a system log, or the start of a driver's.
+_WARM_S = 900  # A file that has been quiet for longer is looked at again when it is shipped.
+_HEAD_ONLY = (Kind.WORKER, Kind.CORE, Kind.SUPERVISOR, Kind.TPU)
+
+
+@dataclass(slots=True)
+class _Cursor:
+    """How far a file has been read for evidence."""
+
+    log: LogInfo
+    inode: int = 0
+    offset: int = 0
+
+
+class EvidenceReader:
+    """Fills an index. With `live`, it looks again at files that grow, and at drivers' processes."""
+
+    def __init__(self, logs_dir: str, index: OwnerIndex, *, live: bool) -> None:
+        self._looked_at = -math.inf
+        self._logs_dir = logs_dir
+        self._index = index
+        self._live = live
+        self._cursors: dict[str, _Cursor] = {}
+        # Each rotation gives every part a new path, under which it need not be read again.
+        self._heads_read: deque[tuple[str, int, int, int]] = deque(maxlen=128)
+
+    def notice(self, path: str, log: LogInfo) -> None:
+        self._index.notice(log)
+        # A worker's core log only names its node, which matters only where there are two.
+        if not (log.kind is Kind.CORE and not log.job_id) and ownership_facts.reader_for(log):
+            cursor = _Cursor(log)
+            if log.kind not in _HEAD_ONLY:
+                self._cursors.setdefault(path, cursor)
+            elif not self._is_settled(log) and self._read(path, cursor):
+                self._cursors[path] = cursor
+
+    def prepare(self, log: LogInfo, chunk: Chunk, nodes: SessionNodes, now: float) -> None:
+        """A chunk is about to be attributed: the evidence must be at least as new as it is."""
+        # A busy worker's chunks are too many to look around for each.
+        pause_s = _LOOK_EVERY_S if log.kind is Kind.WORKER and not chunk.final else 0.0
+        if self._looked_at == -math.inf or (self._live and now > self._looked_at + pause_s):
+            self._looked_at = now
+            self._catch_up()
+        self._see(log, chunk)
+        self._index.on_head |= nodes.own.resource.get(Tag.ROLE) == "head"
+        if nodes.others:
+            self._find_node(log)
+
+    def _see(self, log: LogInfo, chunk: Chunk) -> None:
+        read = ownership_facts.reader_for(log)
+        if read is None or (log.kind in _HEAD_ONLY and chunk.offset > _HEAD_BYTES):
+            return
+        if log.kind in _HEAD_ONLY or log.kind in (Kind.DRIVER, Kind.SETUP):
+            data = chunk.data[:_HEAD_BYTES] if log.kind in _HEAD_ONLY else chunk.data
+            self._take(
+                Excerpt(
+                    log,
+                    _whole_lines(data),
+                    chunk.offset,
+                    Clock(self._index.zone, chunk.marks[-1].time),
+                )
+            )
+        elif cursor := self._cursors.get(path := os.path.join(self._logs_dir, log.key)):
+            self._read(path, cursor)
+
+    def _catch_up(self) -> None:
+        # Rotated parts sort oldest first, and an install's lines must be read in order.
+        for path in sorted(self._cursors, key=lambda path: (len(path), path), reverse=True):
+            if not self._read(path, self._cursors[path]):
+                del self._cursors[path]
+
+    def _find_node(self, log: LogInfo) -> None:
+        """Looks up which node a worker's file is from, in the worker's core log."""
+        if log.kind in (Kind.WORKER, Kind.CORE) and not self._index.worker(log.worker_id).node_id:
+            key = files.core_log(log)
+            core = LogInfo(key, Kind.CORE, log.source, worker_id=log.worker_id)
+            self._read(os.path.join(self._logs_dir, key), _Cursor(core))
+
+    def _read(self, path: str, cursor: _Cursor) -> bool:
+        """Reads what is new in a file, and says whether it is worth another look."""
+        log = cursor.log
+        try:
+            status = os.stat(path)
+            if (status.st_ino, status.st_size) != (cursor.inode, cursor.offset):
+                with open(path, "rb", opener=_without_blocking) as file:
+                    self._read_on(file.fileno(), cursor, status)
+        except OSError:
+            return False  # Moved or gone. Shipping reports a file that cannot be read.
+        if log.kind in _HEAD_ONLY or log.kind is Kind.DRIVER:
+            return not self._is_settled(log) and time.time() - status.st_mtime < _WARM_S
+        if log.kind is Kind.SETUP and not self._index.jobs.is_internal(log.job_id):
+            return time.time() - status.st_mtime < _WARM_S
+        return True
+
+    def _read_on(self, descriptor: int, cursor: _Cursor, status: os.stat_result) -> None:
+        clock = Clock(self._index.zone, status.st_mtime_ns)
+        if cursor.log.kind in _HEAD_ONLY:
+            cursor.inode, cursor.offset = status.st_ino, status.st_size
+            version = (cursor.log.key, status.st_ino, status.st_size, status.st_mtime_ns)
+            if version not in self._heads_read:
+                self._heads_read.append(version)
+                head = _whole_lines(os.pread(descriptor, _HEAD_BYTES, 0))
+                self._take(Excerpt(cursor.log, head, 0, clock))
+            return
+        if status.st_ino != cursor.inode or status.st_size < cursor.offset:
+            cursor.inode, cursor.offset = status.st_ino, 0
+        end = status.st_size
+        if cursor.log.kind is Kind.DRIVER:
+            end = min(end, _FOLLOWED_BYTES)
+        else:
+            cursor.offset = max(cursor.offset, end - _FOLLOWED_BYTES)
+        while cursor.offset < end:
+            block = os.pread(descriptor, _BLOCK_BYTES, cursor.offset)
+            full = len(block) == _BLOCK_BYTES
+            # An error's lines stay together where the block can end before a stamp.
+            data = (full and block[: block.rfind(b"\n2") + 1]) or _whole_lines(block)
+            if not (data or full):
+                return
+            self._take(Excerpt(cursor.log, data, cursor.offset, clock))
+            cursor.offset += len(data or block)
+
+    def _take(self, excerpt: Excerpt) -> None:
+        log = excerpt.log
+        if read := ownership_facts.reader_for(log):
+            read(excerpt, self._index)
+        is_driver = log.kind is Kind.CORE and log.job_id and excerpt.offset == 0
+        if is_driver and self._live and not self._index.jobs.is_certain(log.job_id):
+            self._ask_process(log)
+
+    def _ask_process(self, log: LogInfo) -> None:
+        """A submitted driver has its submission's id in its environment."""
+        with suppress(psutil.Error, OSError, ValueError, LookupError, TypeError):
+            process = psutil.Process(log.pid)
+            config = json.loads(process.environ()["RAY_JOB_CONFIG_JSON_ENV_VAR"])
+            # Pids recur, but only the driver itself has its core log open.
+            if any(file.path.endswith(log.name) for file in process.open_files()):
+                self._index.jobs.state(log.job_id, str(config["metadata"]["job_submission_id"]))
+
+    def _is_settled(self, log: LogInfo) -> bool:
+        index = self._index
+        if log.kind is Kind.WORKER:
+            worker = index.worker(log.worker_id)
+            lacks_instance = log.worker_id in index.serve_workers and not worker.serve_instance
+            return bool(worker.job_id) and worker.name is not None and not lacks_instance
+        if log.kind is Kind.CORE:
+            return bool(index.worker(log.worker_id).node_id)
+        if log.kind is Kind.SUPERVISOR:
+            return index.submission(log.submission_id).supervisor is not None
+        if log.kind is Kind.DRIVER:
+            # Ray Data's lines must be known as copies while they are written.
+            return index.submission(log.submission_id).has_connected and not index.has_data_log
+        return log.level != "INFO" or log.pid in index.tpu_offsets
+
+
+def _whole_lines(data: bytes) -> bytes:
+    return data[: data.rfind(b"\n") + 1]
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)

@@ -1,0 +1,157 @@
+"""The files that Ray and libtpu write, and what the name of one tells."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from raylog_otel.knowledge import timestamps
+from raylog_otel.records import Part, Value
+from raylog_otel.schema import Attr, Source
+
+NO_JOB = "ffffffff"  # In the file names of a worker that was started before it had a job.
+TPU_FOLDER = "tpu_logs/"
+GCS_LOG = "gcs_server.out"  # Only a head has one.
+JOB_EVENTS = "events/event_JOBS.log"
+DATA_LOG = "ray-data/ray-data.log"  # Repeats each dataset's own file.
+SESSION_NAME = re.compile(rf"session_{timestamps.SESSION}_\d+")
+RAYLET_LOG = re.compile(r"raylet(?:\.(\d+))?\.out(?:\.(\d+))?")  # The node's number, and the part.
+PORT_FILE = re.compile(r"runtime_env_agent_port_([0-9a-f]+)")  # Beside logs/, named for its node.
+
+
+class Kind(Enum):
+    WORKER = auto()
+    DRIVER = auto()
+    CORE = auto()
+    SUPERVISOR = auto()
+    SETUP = auto()
+    AGENT = auto()
+    RAYLET = auto()
+    EVENTS = auto()
+    SERVE = auto()
+    DATA = auto()
+    TRAIN = auto()
+    TPU = auto()
+    SYSTEM = auto()
+    CUSTOM = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class LogInfo:
+    """What a log's name tells.
+
+    `key` is a path under logs/, or under TPU_FOLDER, or an absolute one for a user's file.
+    """
+
+    key: str
+    kind: Kind
+    source: str
+    job_id: str = ""
+    submission_id: str = ""
+    worker_id: str = ""
+    pid: int = 0
+    node_number: int | None = None  # Where each node of a folder has a file of its own.
+    stream: str = ""
+    level: str = ""  # Of one of libtpu's files.
+    begun: str = ""  # Its local time of creation, as 20261225-102256.
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def attributes(self) -> dict[str, Value]:
+        known: dict[str, Value] = {
+            Attr.SOURCE: self.source,
+            Attr.FILE: self.name,
+            Attr.STREAM: {"out": "stdout", "err": "stderr"}.get(self.stream, ""),
+            Attr.WORKER_ID: self.worker_id,
+            Attr.PID: self.pid,
+        }
+        return {key: value for key, value in known.items() if value}
+
+
+_JOB = r"(?P<job_id>[0-9a-f]{8})"
+_WORKER = r"(?P<worker_id>[0-9a-f]{8,})"
+_PID = r"(?P<pid>\d{1,9})"
+_NUMBER = r"(?:\.(?P<node_number>\d{1,6}))?"
+_STREAM = r"(?P<stream>out|err)"
+_TPU_FILE = rf"[^/]*\.log\.(?P<level>INFO|WARNING|ERROR|FATAL)\.{timestamps.TPU_FILE}\.{_PID}"
+
+# The first row that matches a log's key says what it is.
+_ROWS = [
+    (kind, source, re.compile(pattern, re.DOTALL))
+    for kind, source, pattern in (
+        (Kind.WORKER, Source.WORKER, rf"worker-{_WORKER}(?:-{_JOB})?-{_PID}\.{_STREAM}"),
+        (Kind.CORE, Source.WORKER, rf"\w+-core-worker-{_WORKER}_{_PID}\.log"),
+        (Kind.CORE, Source.DRIVER, rf"\w+-core-driver-(?P<worker_id>{_JOB}f*)_{_PID}\.log"),
+        (Kind.DRIVER, Source.DRIVER, r"job-driver-(?P<submission_id>.+)\.log"),
+        (Kind.SUPERVISOR, Source.DRIVER, r"jobs/supervisor-(?P<submission_id>.+)\.log"),
+        (Kind.SETUP, Source.RUNTIME_ENV, rf"runtime_env_setup-(?:{_JOB}|.*)\.log"),
+        (Kind.AGENT, Source.RUNTIME_ENV, rf"runtime_env_agent{_NUMBER}\.log"),
+        (Kind.SYSTEM, Source.RUNTIME_ENV, rf"runtime_env_agent{_NUMBER}\.{_STREAM}"),
+        (Kind.RAYLET, Source.SYSTEM, rf"raylet{_NUMBER}\.(?P<stream>out)"),
+        (Kind.SYSTEM, Source.SYSTEM, rf"raylet{_NUMBER}\.(?P<stream>err)"),
+        (Kind.SYSTEM, Source.SYSTEM, rf"dashboard_agent{_NUMBER}\.(?:log|{_STREAM})"),
+        (Kind.EVENTS, Source.EVENT, r"(?:export_)?events/.*"),
+        (Kind.SERVE, Source.SERVE, r"serve/.*"),
+        (Kind.DATA, Source.SYSTEM, r"ray-data/.*"),
+        (Kind.TRAIN, Source.WORKER, rf"train/ray-train-.*-{_WORKER}\.log"),
+        (Kind.TPU, Source.TPU, rf"{TPU_FOLDER}(?:.*/)?{_TPU_FILE}"),
+        (Kind.TPU, Source.TPU, rf"{TPU_FOLDER}.*"),
+        (Kind.CUSTOM, Source.CUSTOM, r"/.*"),
+        (Kind.SYSTEM, Source.SYSTEM, rf".*\.{_STREAM}"),
+        (Kind.SYSTEM, Source.SYSTEM, r".*"),
+    )
+]
+_ROTATED = re.compile(r"(.+)\.(\d{1,4})", re.DOTALL)
+_TPU_NAME = re.compile(_TPU_FILE)
+# Rewritten in place, or not text: profiles, spilled objects and archives.
+_NOT_A_LOG = re.compile(r"(?:.*/)?debug_state[^/]*\.txt|.*\.(?:gz|zip|bin|prof|nsys-rep|svg|pb)")
+
+
+def raylet_log(node_number: int) -> str:
+    return f"raylet.{node_number}.out" if node_number else "raylet.out"
+
+
+def driver_log(submission_id: str) -> str:
+    return f"job-driver-{submission_id}.log"
+
+
+def supervisor_log(submission_id: str) -> str:
+    return f"jobs/supervisor-{submission_id}.log"
+
+
+def core_log(worker: LogInfo) -> str:
+    return f"python-core-worker-{worker.worker_id}_{worker.pid}.log"
+
+
+def part_of(key: str) -> Part | None:
+    """The log that a file is a part of, given its key as if it had never been moved or rotated."""
+    key = key.removeprefix("old/")
+    rotated = _ROTATED.fullmatch(key)
+    if rotated and not _TPU_NAME.fullmatch(key.rpartition("/")[2]):
+        return Part(rotated[1], int(rotated[2]))
+    return None if _NOT_A_LOG.fullmatch(key) else Part(key, 0)
+
+
+def describe(key: str) -> LogInfo:
+    kind, source, found = next(
+        (kind, source, found)
+        for kind, source, pattern in _ROWS
+        if (found := pattern.fullmatch(key))
+    )
+    stated = found.groupdict("")
+    job_id = stated.get("job_id", "")
+    number = stated.get("node_number")
+    return LogInfo(
+        key,
+        kind,
+        source,
+        job_id="" if job_id == NO_JOB else job_id,
+        submission_id=stated.get("submission_id", ""),
+        worker_id=stated.get(Attr.WORKER_ID, ""),
+        pid=int(stated.get("pid") or 0),
+        node_number=None if number is None else int(number or 0),
+        stream=stated.get("stream", ""),
+        level=stated.get("level", ""),
+        begun=stated.get("stamp", ""),
+    )

@@ -1,0 +1,258 @@
+"""What Ray says: the texts that the stages and `why` look for, and the facts that they hold.
+
+A message with several wordings lists them all. The tests find each pattern in real logs.
+"""
+
+import re
+
+from raylog_otel.knowledge.timestamps import ASCTIME, UTC_OFFSET
+from raylog_otel.records import Attributes, Value
+from raylog_otel.schema import Attr
+
+
+def _compile(pattern: str, flags: int = 0) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode(), flags)
+
+
+def _find(pattern: str, text: str) -> str:
+    found = re.search(pattern, text)
+    return found[1] if found else ""
+
+
+def _pid(pattern: str, text: str) -> Attributes:
+    return {Attr.PID: int(pid)} if (pid := _find(pattern, text)) else {}
+
+
+# The prefixes of Ray's own lines, for searching a whole file.
+_PYTHON = rf"^{ASCTIME}\s[A-Z]+ (?P<file>[^\s:]{{1,512}}):(?P<line>\d{{1,9}}) -- "
+_CPP = rf"^\[{ASCTIME} [^\]\n]{{1,40}}\] (?:\(\w+\) )?\S+ "
+PYTHON_LINE = _compile(_PYTHON, re.M)
+ANY_LINE = _compile(rf"^\W?\[?{ASCTIME}", re.M)
+ANY_STAMP = _compile(ASCTIME)
+
+# Lines that give one moment twice, as a local stamp and since the epoch. They show a node's zone.
+# Each row has the files, the pattern, and the seconds by which the stamp is the later of the two.
+TWICE_DATED = [
+    (files, _compile(rf"{ASCTIME}.{{0,2000}}?{words}(?P<epoch>\d{{10}})"), gap_s)
+    for files, words, gap_s in (
+        ("dashboard_agent*.log", "Monitor events logs modified after ", 1800),
+        ("jobs/supervisor-*.log", " timestamp_ns=", 0),
+    )
+]
+
+# Nodes.
+
+NODE_ID = _compile(r'Setting node ID[" ,]+node_id[":=]+([0-9a-f]+)')
+NODE_ADDRESS = _compile(r"node_manager address: \[?(\S{1,64}?)\]?:\d+ .{0,200}hostname: ([\w.-]+)")
+NODE_JOINED = _compile(r"Raylet of id")
+# The same line goes on to list every other node of the cluster.
+NODE_RESOURCES = _compile(r"Local resources:(.*?)(?:Cluster res|$)", re.M)
+NODE_LABEL = _compile(r'"(ray\.io/[\w-]+)":"([^"]*)"')
+HEAD_RESOURCE = b"node:__internal_head__"
+NODE_REGISTERED = _compile(r"Registering (?:new )?node\b.{0,500}?\bnode_id=([0-9a-f]+)")
+NODE_DEAD = _compile(r"The node with node id: .{0,1000}? marked dead")
+TPU_ZONE = _compile(rf"\(currently UTC ({UTC_OFFSET})\)")
+
+
+def dead_node(text: str) -> Attributes:
+    return {Attr.DEAD_NODE_ID: _find(r"node id: ([0-9a-f]+)", text)}
+
+
+# Workers and drivers.
+
+MARKER = _compile(r"^:(job_id(?=:[0-9a-f]{8}\r?$)|task_name|actor_name):([^\r\n]{0,500})", re.M)
+CONNECTED = "Connected to Ray cluster"
+CORE_STARTS = "Constructing CoreWorkerProcess"
+CORE_STARTS_OR_ENDS = "structing CoreWorkerProcess"
+WORKER_NODE = _compile(r"Initializing worker at address.{0,300}?node_id=([0-9a-f]+)")
+RAYLET_ACTION = _compile(
+    _CPP + r"(?:Started worker process with pid (?P<pid>\d{1,9})"
+    r"|(?:(?P<eager>\[Eagerly\] Start install) runtime environment"
+    r"|(?:Create|Failed to create) runtime env) for job (?P<job>[0-9a-f]{8})"
+    r"|Disconnecting .{0,200}?worker_id=(?P<worker>[0-9a-f]+))",
+    re.M,
+)
+# Ray 2.44 also reports so an actor that it ended together with its job.
+WORKER_CRASH = _compile(r"A worker died or was killed(?!.*receives a SIGTERM)", re.DOTALL)
+TASK_RETRY = re.compile(r"\(raylet[^)]*\) Task (\S{1,500}) failed.{0,200}? will be retried")
+
+# The ids that a system line names, and those that Ray's logging adds to a line.
+NAMED_JOB = _compile(r"(?:\bjob_id=|for job |tasks of job )([0-9a-f]{8})(?![\w-])")
+NAMED_WORKER = _compile(r"(?:\bworker_id=|Worker ID: )([0-9a-f]{56})")
+NAMED_SUBMISSION = _compile(r"(?:submission_id: |for job |^Job )([^\s,]{1,500}?)[.:,]?(?:\s|$)")
+NAMED_DATASET = _compile(r"\bdataset_\w{1,200}")
+NAMING_LITERALS = (b"job", b"Job ", b"worker_id=", b"Worker ID", b"dataset_", b"Killing ")
+CONTEXT_ID = _compile(r'(job_id|worker_id|node_id)(?:=|": ?")([0-9a-f]{8,56})\b')
+CONTEXT_WORKER = _compile(r" job_id=[0-9a-f]{8} worker_id=([0-9a-f]{56}) node_id=")
+
+DATASET_STARTS = _compile(r"Starting execution of Dataset (\w{1,200})\.")
+SERVE_LINE = _compile(rf"^[A-Z]+ {ASCTIME} (?!serve )\S+ (?P<instance>\S+) ", re.M)
+
+
+def worker_crash(text: str) -> Attributes:
+    return {
+        Attr.WORKER_ID: _find(r"Worker ID: ([0-9a-f]{56})", text),
+        **_pid(r"Worker PID: (\d{1,9})", text),
+        Attr.REASON: _find(r"Worker exit detail: (.*)", text),
+    }
+
+
+# What Ray adds to a driver's output.
+
+# Only in Ray's own colours: vLLM prefixes the lines of its subprocesses in the same shape.
+ECHO = _compile(
+    r"(?:\x1b\[2m)?\x1b\[(?:3[256]|9[045])m\((?:[^\x1b]{0,2000} )?pid=\d*(?:, ip=\S+?)?\)\x1b\[0m"
+    r"|\((?:[^\n]{0,2000}? )?pid=(?:\d*, ip=\S{1,64}?)?\) "
+)
+UNCOLOURED_ECHO = _compile(r"\(.{0,2000}?\bpid=(\d{1,9})\) ")
+NOTICE = _compile(r"\((?:raylet|autoscaler)[^)]{0,64}\) |\(pid=(?:, ip=[^)]{1,64})?\) ")
+# The raylet sends these to one driver. All its other notices go to every driver that runs.
+NOTICE_TO_OWNER = _compile(
+    r"Task .{0,500} will be retried|A worker died or was killed|The actor or task with ID"
+)
+NOT_THE_DRIVERS = re.compile(
+    r"\((?:raylet|autoscaler|[^)]{0,200}pid=)|Runtime env is setting up|Running entrypoint for job"
+    r"|Using address |Connect(?:ing to existing|ed to) Ray cluster|Unhandled error \(suppress"
+)
+
+# Submissions.
+
+SUPERVISOR_ACTOR = "JobSupervisor"
+SUPERVISED = _compile(r" actor_name=_ray_internal_job_actor_(.{1,500}?) timestamp_ns=")
+JOB_STARTED = _compile(r"Started a ray job ")
+JOB_ENDED = _compile(r"Completed a ray job ")
+JOB_FAILED = _compile(r"Completed a ray job .*? with a status FAILED")
+SETUP_FAILED = "runtime_env setup failed"
+ENTRYPOINT_EXITED = "entrypoint command exited with code"
+EXIT_CODE = re.compile(rf"Job .* {ENTRYPOINT_EXITED} (-?\d{{1,9}})")
+
+
+def job_outcome(text: str) -> tuple[str, str]:
+    """The status in the event of a job's end, and the message after it."""
+    status, _, message = text.partition(" with a status ")[2].partition(".")
+    return status, message
+
+
+def job_end(text: str) -> Attributes:
+    status, message = job_outcome(text)
+    if SETUP_FAILED not in message:
+        return {Attr.STATUS: status, Attr.REASON: message.strip().partition("\n")[0]}
+    report = message.encode()
+    return {
+        Attr.STATUS: status,
+        Attr.REASON: install_failure(report),
+        Attr.ENV_HASH: env_hash(report),
+    }
+
+
+# Runtime environments.
+
+AGENT_ACTION = _compile(
+    _PYTHON + r"(?:Listening to address (?P<address>[^\s,]+)"
+    r"|[Rr]untime[_ ]env creation failed (?:for )?(?P<attempts>\d{1,9}) times"
+    r"|(?:(?P<begins>Creating)|(?P<ready>Successfully created)|Failed to create"
+    r"|(?P<in_use>Runtime env already created))"
+    r"(?: runtime env:?| successfully\. Env:) (?P<env>\{.*))",
+    re.M,
+)
+ENV_READY = _compile(r"Successfully created runtime env")
+ENV_FAILED = _compile(r"[Rr]untime[_ ]env creation failed")
+ENV_REUSED = _compile(_PYTHON + r"Runtime env \S+ \w+://(?P<hash>\w+) is already installed", re.M)
+ENV_HASH = _compile(r"(?:/(?:pip|uv|conda)/|(?:pip|uv|conda)://)([0-9a-f]{40})")
+COMMAND = _compile(r"(Run|Output of|No output for) cmd\[(\d{1,9})\]")
+COMMAND_OUTPUT_PREFIX = b"Output of cmd["
+COMMAND_FAILED = _compile(r"Run cmd\[(\d+)\] failed")
+FAILED_NODE = _compile(r"\[Node (\S{1,64})\] ")
+BEFORE_INSTALLER_OUTPUT = " lines of stdout:"
+
+_LONGEST_INSTALL_FAILURE = 4000
+# The first that is found in an installer's output says most.
+_INSTALL_FAILURES = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"^ *(?P<why>ERROR: No matching.*)",
+        r"^ *(?P<why>cause:.*)",
+        r"^( *)(?P<why>╰─▶.*(?:\n\1 {4}\S.*){0,5})",  # uv wraps its sentence.
+        r"^(?P<why>.*)\n *\[end of output\]",  # The last words of a build under pip.
+        r"^ *(?P<why>ERROR: (?!Ignored the following).*)",
+        r"^ *(?P<why>error:.*)",
+    )
+]
+
+
+def env_hash(text: bytes) -> str:
+    found = ENV_HASH.search(text)
+    return found[1].decode() if found else ""
+
+
+def install_failure(text: bytes) -> str:
+    """The line of a failed set-up that says why."""
+    output = text.decode(errors="replace").rpartition(BEFORE_INSTALLER_OUTPUT)[2]
+    found = next(filter(None, (each.search(output) for each in _INSTALL_FAILURES)), None)
+    reason = found["why"] if found else output.strip().rpartition("\n")[2]
+    return " ".join(reason.split())[:_LONGEST_INSTALL_FAILURE]
+
+
+# Kills for memory.
+
+MEMORY_KILL = _compile(r"Killing (?:worker with task|\d+ worker\(s\), kill details)")
+LOW_ON_MEMORY = "running low on memory"
+MEMORY_USAGE = "Memory on the node"
+MEMORY_REPORT = _compile(
+    rf"ray\.exceptions\.OutOfMemoryError|.{{0,200}}due to the node {LOW_ON_MEMORY}"
+)
+MEMORY_REPORT_END = b"disable worker killing"
+_GIB = 1 << 30
+# The first wording is Ray 2.61's, the second 2.44's, where a task's id ends in its job's.
+_VICTIM = r"(?:Selected to kill:|where the \w+) \((.{0,4000})"
+_VICTIMS_JOB = r"(?:job ID=|^(?:task|actor) ID: (?:[0-9a-f]{40}|[0-9a-f]{24}))([0-9a-f]{8})\b"
+
+
+def memory_victims(text: str) -> dict[str, str]:
+    """The first victim of each job in a report. An idle worker has no job."""
+    found = [(_find(_VICTIMS_JOB, victim), victim) for victim in re.findall(_VICTIM, text)]
+    return {job_id: victim for job_id, victim in reversed(found) if job_id}
+
+
+def memory_kill(text: str, job_id: str) -> Attributes:
+    """The facts of a report, with those of a job's first victim, or else of the first of all."""
+    victim = memory_victims(text).get(job_id) or _find(_VICTIM, text)
+    number = r"(\d{1,12}(?:\.\d{1,12})?)"
+    facts: dict[str, Value] = {
+        Attr.TASK: _find(r"name=(.{1,500}?), (?:pid|required)", victim),
+        Attr.WORKER_ID: _find(r"worker (?:ID=|\(ID: )([0-9a-f]{56})", victim),
+        **_pid(r"pid=(\d{1,9})", victim),
+    }
+    if used := _find(rf"used={number}GB", victim):
+        facts[Attr.WORKER_MEMORY] = round(float(used) * _GIB)
+    if node := re.search(rf"was {number}GB(?: used)? / {number}GB", text):
+        facts[Attr.USED_MEMORY] = round(float(node[1]) * _GIB)
+        facts[Attr.TOTAL_MEMORY] = round(float(node[2]) * _GIB)
+    if percent := _find(rf"threshold of \d+B \({number}%", text):
+        facts[Attr.MEMORY_THRESHOLD] = round(float(percent) / 100, 6)
+    elif fraction := _find(rf"usage threshold of {number}", text):
+        facts[Attr.MEMORY_THRESHOLD] = float(fraction)
+    return facts
+
+
+# Lines that say nothing of any job.
+
+STATE_DUMP_PREFIX = b"[state-dump]"
+STATE_DUMP = _compile(
+    r"\[state-dump\]|Plasma store debug dump|Gcs Debug state:|(?:[\w ]{1,64} )?Event stats:"
+    r"|\n?======== Autoscaler status|The autoscaler took [\d.]+ seconds.*$"
+    r"""|\S{1,64} (?:- - )?\[[^\]]{1,40}\] ["']GET /api/\w*healthz HTTP/1.1["'] 200 .*$"""
+)
+STATE_DUMP_LITERALS = (
+    STATE_DUMP_PREFIX,
+    b"debug dump",
+    b"Debug state:",
+    b"Event stats:",
+    b"utoscaler ",
+    b"healthz",
+)
+# What libtpu writes at the top of each file, and a link that a copy has turned into a file.
+TPU_HEADER = _compile(
+    r"Log file created at: |Running on machine: |Binary: Built |Running duration|Log line format: "
+    r"|\S{1,500}\.log\.[A-Z]{4,7}\.\d{8}-\d{6}\.\d+$"
+)

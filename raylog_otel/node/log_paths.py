@@ -1,0 +1,59 @@
+"""Which files are logs, and under which key."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from raylog_otel.config import Settings
+from raylog_otel.knowledge import files
+from raylog_otel.records import Part
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class LogPaths:
+    """The folders to watch, and the log that each path in them is a part of.
+
+    Paths are compared as text: the folders given here must be the ones that are searched.
+    """
+
+    def __init__(self, logs_dir: Path, tpu_dir: Path | None, settings: Settings) -> None:
+        self._prefixes = [(f"{tpu_dir}/", files.TPU_FOLDER)] if tpu_dir else []
+        self._prefixes.append((f"{logs_dir}/", ""))
+        self._exclude = settings.exclude
+        included = [_resolved(pattern) for pattern in settings.include]
+        self._include = [pattern for _, pattern in included]
+        folders = [logs_dir, *filter(None, [tpu_dir]), *(folder for folder, _ in included)]
+        self.folders = list(dict.fromkeys(folders))
+
+    def part(self, path: str) -> Part | None:
+        for folder, prefix in self._prefixes:
+            if path.startswith(folder):
+                return files.part_of(prefix + path.removeprefix(folder))
+        if not self._include:
+            return None
+        part = files.part_of(path)
+        names = (path, part.log) if part else ()
+        wanted = any(_matches(name, pattern) for name in names for pattern in self._include)
+        return part if wanted else None
+
+    def excludes(self, path: str, part: Part) -> bool:
+        names = (path, part.log, os.path.basename(path), os.path.basename(part.log))
+        return any(fnmatchcase(name, pattern) for pattern in self._exclude for name in names)
+
+
+def _resolved(pattern: str) -> tuple[Path, str]:
+    """The real folder that a pattern starts in, and the pattern from there. A folder means all."""
+    if os.path.isdir(pattern):
+        pattern += "/**"
+    fixed = os.path.dirname(_WILDCARD.split(pattern)[0])
+    folder = os.path.realpath(fixed)
+    return Path(folder), os.path.join(folder, pattern[len(fixed) :].lstrip("/"))
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """As in a shell: only `**` crosses folders, and it may stand for none."""
+    if "**" in pattern:
+        return fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("**/", ""))
+    return path.count("/") == pattern.count("/") and fnmatchcase(path, pattern)

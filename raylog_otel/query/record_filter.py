@@ -1,0 +1,131 @@
+"""Keeps the records of a pass over folders that fit any of many queries, and sorts them."""
+
+import heapq
+import itertools
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
+
+import orjson
+
+from raylog_otel.query.store import Query, without_repeats
+from raylog_otel.records import Attributes, Entry, Record, RecordFields
+from raylog_otel.schema import Attr
+
+
+class RecordFilter:
+    def __init__(self, queries: Sequence[Query]) -> None:
+        self._queries = queries
+        self._sorter = RecordSorter()
+        self._newest: dict[int, list[tuple[int, int, Entry]]] = defaultdict(list)
+        self._arrivals = itertools.count()
+        # By the values in their first clause, so that a query for each of 500 jobs costs little.
+        self._indexed: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self._unindexed: list[int] = []
+        for number, query in enumerate(queries):
+            first = query.clauses[0] if query.clauses else ()
+            if not first or any(match.prefix for match in first):
+                self._unindexed.append(number)
+                continue
+            for match in first:
+                for value in match.values:
+                    self._indexed[match.field][value].append(number)
+
+    def add(self, shared: Mapping[str, str], records: Sequence[Record]) -> None:
+        by_fields: dict[RecordFields, list[Record]] = defaultdict(list)
+        for record in records:
+            by_fields[record.fields].append(record)
+        for own, alike in by_fields.items():
+            fields = {**shared, **_of_record(own)}
+            if fitting := self._fitting(own.severity, fields):
+                self._keep(fitting, own.severity, fields, alike)
+
+    def sorted(self) -> Iterator[Entry]:
+        newest = sorted(kept for heap in self._newest.values() for kept in heap)
+        entries = (entry for _, _, entry in newest)
+        return without_repeats(heapq.merge(self._sorter.sorted(), entries, key=attrgetter("time")))
+
+    def close(self) -> None:
+        self._sorter.close()
+
+    def _fitting(self, severity: int, fields: Mapping[str, str]) -> list[int]:
+        numbers = set(self._unindexed)
+        for field, by_value in self._indexed.items():
+            numbers.update(by_value.get(fields.get(field, ""), ()))
+        return [each for each in numbers if self._queries[each].fits_fields(severity, fields)]
+
+    def _keep(
+        self, numbers: list[int], severity: int, fields: Mapping[str, str], records: list[Record]
+    ) -> None:
+        lines = [(each.time, each.offset, each.body.decode(errors="replace")) for each in records]
+        for number in numbers:
+            query = self._queries[number]
+            fitting = [line for line in lines if query.fits_line(line[0], line[2])]
+            if query.last is not None:
+                heap = self._newest[number]
+                for time, offset, body in heapq.nlargest(query.last, fitting):
+                    push = heapq.heappush if len(heap) < query.last else heapq.heappushpop
+                    entry = Entry(time, body, severity, fields, offset)
+                    push(heap, (time, next(self._arrivals), entry))
+            elif fitting:
+                self._sorter.add(severity, fields, fitting)
+
+
+def as_fields(attributes: Attributes) -> dict[str, str]:
+    """As a backend gives them back."""
+    return {key: _as_text(value) for key, value in attributes.items() if value != ""}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return str(value).lower().removesuffix(".0")
+
+
+def _of_record(fields: RecordFields) -> dict[str, str]:
+    others = {
+        Attr.EVENT: fields.event,
+        "trace_id": fields.trace_id.hex(),
+        "span_id": fields.span_id.hex(),
+    }
+    return as_fields({**fields.attributes, **others})
+
+
+Line = tuple[int, int, str]  # Time, offset and body.
+
+
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """It spills into a private file under TMPDIR that has no name, and so is never left behind."""
+    database = sqlite3.connect("")
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema}")
+    return database
+
+
+class RecordSorter:
+    def __init__(self) -> None:
+        self._database = scratch_database(
+            "CREATE TABLE labels (severity, fields); CREATE TABLE lines (label, time, at, body)"
+        )
+
+    def add(self, severity: int, fields: Mapping[str, str], lines: Sequence[Line]) -> None:
+        row = (severity, orjson.dumps(fields))
+        label = self._database.execute("INSERT INTO labels VALUES (?, ?)", row).lastrowid
+        self._database.executemany(
+            "INSERT INTO lines VALUES (?, ?, ?, ?)", [(label, *line) for line in lines]
+        )
+
+    def sorted(self) -> Iterator[Entry]:
+        label_of = lru_cache(maxsize=4096)(self._label)
+        rows = self._database.execute("SELECT label, time, at, body FROM lines ORDER BY time")
+        for label, time, offset, body in rows:
+            yield Entry(time, body, *label_of(label), offset)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _label(self, number: int) -> tuple[int, Mapping[str, str]]:
+        found = self._database.execute("SELECT * FROM labels WHERE rowid = ?", (number,))
+        severity, fields = found.fetchone()
+        return severity, orjson.loads(fields)

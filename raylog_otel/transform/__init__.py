@@ -1,0 +1,1 @@
+"""The stages after attribution: recognise events, filter, and mask. No I/O."""

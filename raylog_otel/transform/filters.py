@@ -1,0 +1,130 @@
+"""Leaves out Ray's state dumps and copies, and what the settings drop."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from raylog_otel.attribute.index import OwnerIndex, line_key_of
+from raylog_otel.config import Settings
+from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse.framing import Frames
+from raylog_otel.parse.json_lines import REDRAW
+from raylog_otel.parse.search import LiteralSearch
+from raylog_otel.parse.state import ParserState
+from raylog_otel.records import ERROR, FATAL, INFO, SECOND, WARN, Record
+from raylog_otel.schema import Attr, DropReason
+
+_Rule = tuple[str, Callable[[Record], object]]  # A reason to drop records, and the test for them.
+
+_DUMP_SEARCH = LiteralSearch(messages.STATE_DUMP_LITERALS)
+_REDRAW_SEARCH = LiteralSearch([b"__magic_token__"])
+_TPU_LEVELS = {"INFO": INFO, "WARNING": WARN, "ERROR": ERROR, "FATAL": FATAL}
+_DRIVER_ID_END = "f" * 48
+
+
+class Filters:
+    """The filters for one chunk of a log. They count what they drop, by reason."""
+
+    def __init__(
+        self, log: LogInfo, state: ParserState, settings: Settings, index: OwnerIndex
+    ) -> None:
+        self.dropped: Counter[str] = Counter()
+        self._log, self._state, self._settings, self._index = log, state, settings, index
+
+    def without_noise(self, data: bytes, frames: Frames) -> list[Record]:
+        """Drops dumps and copies. This comes early, so that a copy of a failure is no event."""
+        if frames.echoes:
+            self.dropped[DropReason.COPY] = frames.echoes
+        records = self._apply(self._noise_rules(data, frames.records), frames.records)
+        if not self._settings.keep_copies and (is_copy := self._copy_test()):
+            return self._apply([(DropReason.COPY, is_copy)], records)
+        return records
+
+    def select(self, records: list[Record]) -> list[Record]:
+        """Drops what the settings say, but never an event, since alerts depend on those."""
+        return self._apply(self._chosen_rules(), records)
+
+    def _apply(self, rules: Iterable[_Rule], records: list[Record]) -> list[Record]:
+        for reason, drops in rules:
+            kept = [record for record in records if record.fields.event or not drops(record)]
+            if len(kept) < len(records):
+                self.dropped[reason] += len(records) - len(kept)
+            records = kept
+        return records
+
+    def _noise_rules(self, data: bytes, records: list[Record]) -> Iterator[_Rule]:
+        kind = self._log.kind
+        if kind in (Kind.RAYLET, Kind.CORE, Kind.SYSTEM) and not self._settings.keep_state_dumps:
+            maybe, is_dump = _DUMP_SEARCH.offsets(data, records), messages.STATE_DUMP.match
+            yield DropReason.STATE_DUMP, lambda each: each.offset in maybe and is_dump(each.body)
+        if kind is Kind.TPU:
+            is_header = messages.TPU_HEADER.match
+            yield (
+                DropReason.HEADER,
+                lambda each: not each.fields.attributes and is_header(each.body),
+            )
+        if kind is Kind.WORKER and b"{" in data and _REDRAW_SEARCH.offsets(data, records):
+            yield DropReason.REDRAW, lambda each: each.fields is REDRAW
+
+    def _copy_test(self) -> Callable[[Record], object] | None:
+        """For lines that are shipped from another file. If that file is missing, they stay."""
+        log, index = self._log, self._index
+        if log.kind is Kind.DRIVER:
+            return lambda each: _is_echo(each, index) or line_key_of(each) in index.setup_lines
+        if log.key == files.DATA_LOG:
+            return lambda each: line_key_of(each) in index.driver_lines
+        if log.kind is Kind.DATA and index.has_data_log:
+            return lambda each: log.name.startswith("ray-data-")
+        if log.kind is Kind.TPU and log.level:
+            return lambda each: _is_tpu_copy(log, each, self._state, index)
+        if log.kind is Kind.WORKER and log.worker_id in index.serve_workers:
+            instances = index.serve_instances
+            return lambda each: each.fields.attributes.get(Attr.SERVE_INSTANCE) in instances
+        if log.kind is Kind.WORKER and index.worker(log.worker_id).submission_id:
+            return lambda each: each.fields.attributes.get(Attr.CODE_FILE) == "job_supervisor.py"
+        return None
+
+    def _chosen_rules(self) -> Iterator[_Rule]:
+        settings = self._settings
+        if self._log.source in settings.drop_source:
+            yield DropReason.SOURCE, lambda each: True
+        if settings.min_level:
+            yield DropReason.LEVEL, lambda each: 0 < each.fields.severity < settings.min_level
+        if patterns := settings.drop_pattern:
+            yield (
+                DropReason.PATTERN,
+                lambda each: any(p.search(each.body.decode()) for p in patterns),
+            )
+        if limit := settings.max_lines_per_second:
+            yield DropReason.RATE, lambda each: _count(each, self._state) > limit
+
+
+def _count(record: Record, state: ParserState) -> int:
+    """How many records, with this one, the log has in this second of its own time."""
+    if record.time // SECOND != state.second:
+        state.second, state.lines_in_second = record.time // SECOND, 0
+    state.lines_in_second += 1
+    return state.lines_in_second
+
+
+def _is_tpu_copy(log: LogInfo, record: Record, state: ParserState, index: OwnerIndex) -> bool:
+    """libtpu writes a record to its level's file and all lower ones, and a fatal one twice."""
+    levels = [_TPU_LEVELS[level] for level in index.tpu_levels.get(log.pid, (log.level,))]
+    if record.fields.severity < FATAL:
+        return _TPU_LEVELS[log.level] != min(levels)
+    stamp = (record.fields.stated_time or record.time) // 1000
+    repeated, state.fatal_time = stamp == state.fatal_time, stamp
+    return repeated or _TPU_LEVELS[log.level] != max(levels)
+
+
+def _is_echo(record: Record, index: OwnerIndex) -> bool:
+    """The echoes that framing cannot know: with a logging config, or without colours."""
+    if worker_id := record.fields.attributes.get("worker_id"):
+        return not str(worker_id).endswith(_DRIVER_ID_END)
+    if record.fields.attributes:
+        context = messages.CONTEXT_WORKER.search(record.body)
+        return bool(context and not context[1].decode().endswith(_DRIVER_ID_END))
+    echo = messages.UNCOLOURED_ECHO.match(record.body)
+    # A driver is not echoed, so a prefix with its pid is its own.
+    workers = index.by_pid.get(int(echo[1]), ()) if echo else ()
+    return any(not worker.is_driver for worker in workers)

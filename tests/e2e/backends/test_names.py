@@ -1,0 +1,90 @@
+"""Holds every word of every query to its language, or to what real Ray made the emitter send."""
+
+import re
+
+import pytest
+
+from tests.e2e.backends import library
+from tests.e2e.backends.node import shipping
+from tests.e2e.backends.stand_ins import STAND_INS
+from tests.support.components import CONFIGS
+
+PLACEHOLDERS = "SUBMISSION_ID NODE_ID ENV_HASH"
+LANGUAGES = {
+    "loki": """by count_over_time line_format max max_over_time offset or sum topk unless unwrap
+        __error__ severity_text ERROR FATAL""",
+    "victorialogs": """_time as by count desc fields filter if in keep limit math offset rename
+        sort stats""",
+    "datadog": """as_count by count default_zero index last last_5m last_15m logs min
+        moving_rollup OR rollup service sum""",
+    "cloud-logging": """AND EXTRACT OR labels by increase logging_googleapis_com offset sum unless
+        user_ray_events AS BY COUNT COUNTIF DESC FLOAT64 FROM JSON_VALUE LIMIT ORDER SAFE_CAST
+        SAFE_DIVIDE SELECT WHERE PROJECT.global._Default._AllLogs""",
+}
+
+
+def words(query):
+    query = re.sub(r"\[0-9a-f\]|\blabels\.", " ", query)
+    return set(re.findall(r"(?<![\w])[A-Za-z_](?:[\w.]*\w)?", query))
+
+
+@pytest.fixture(scope="module")
+def sent(incident):
+    """The names of attributes and events, and the few values that queries ask for."""
+    added_by_the_store = re.compile(r"_|scope\.|severity_|event_name")
+    names = {name for row in incident.rows for name in row if not added_by_the_store.match(name)}
+    keys = ("event.name", "service.name", "reason", "cache_hit")
+    return names, {row[key] for row in incident.rows for key in keys if key in row}
+
+
+@pytest.mark.parametrize("backend", library.BACKENDS)
+def test_queries_and_rules_name_only_what_is_sent(sent, backend):
+    names, values = sent
+    if backend == "loki":
+        names = {name.replace(".", "_") for name in names}
+    known = {*names, *values, *LANGUAGES[backend].split(), *PLACEHOLDERS.split()}
+    for query in library.queries(backend):
+        made = set(re.findall(r"\bas (\w+)", query, re.IGNORECASE))
+        if "user_ray_events" in query:
+            made = set(library.load("cloud-logging/metric.json")["labelExtractors"])
+        if "sum:ray." in query:
+            metrics = [each["data"] for each in library.load("datadog/metrics.json")]
+            (metric,) = [each for each in metrics if each["id"] in query]
+            made = {metric["id"], *(tag["tag_name"] for tag in metric["attributes"]["group_by"])}
+        assert words(query) - known - made == set(), query
+
+    page = (CONFIGS / backend / "queries.md").read_text()
+    advice = re.sub(r"```.*?```", "", page[page.index("\n## ") :], flags=re.DOTALL)
+    assert set(re.findall(r"`@?(.*?)`", advice)) <= names
+
+
+@pytest.mark.parametrize("backend", ["loki", "victorialogs"])
+def test_a_rules_summary_names_only_labels_that_its_query_keeps(backend):
+    (group,) = library.load(f"{backend}/alerts.yaml")["groups"]
+    for rule in group["rules"]:
+        kept = re.search(r"by \((.*?)\)", rule["expr"])[1].split(", ")
+        assert set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])) <= set(kept)
+
+
+def test_a_monitors_message_names_only_what_is_sent(sent):
+    messages = " ".join(monitor["message"] for monitor in library.load("datadog/monitors.json"))
+    assert set(re.findall(r"log\.attributes\.([\w.]+)", messages)) <= sent[0]
+
+
+@pytest.mark.parametrize("backend", library.BACKENDS[1:])
+def test_every_backend_has_the_same_recipes_and_rules(backend):
+    assert list(library.cookbook(backend)) == list(library.cookbook("loki"))
+    assert all(library.cookbook(backend).values())
+    assert list(library.rules(backend)) == list(library.rules("loki"))
+
+
+@pytest.mark.parametrize("name", STAND_INS)
+def test_a_real_heads_logs_fit_each_backend_with_their_jobs_searchable(incident, tmp_path, name):
+    backend = STAND_INS[name]()
+    session_dir = incident.nodes["head"].session_dir
+    with backend.gateway(tmp_path) as gateway, shipping(session_dir, tmp_path, gateway.environ()):
+        pass
+    assert {request.reply.status for request in backend.requests} == {backend.success}
+    ends = [backend.searchable(record) for record in backend.events("ray.job_finished")]
+    status = "ray.status" if name == "datadog" else "status"
+    assert ("healthy", "SUCCEEDED") in [(end["submission_id"], end[status]) for end in ends]

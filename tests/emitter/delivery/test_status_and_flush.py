@@ -1,0 +1,171 @@
+"""What an operator sees of a real emitter: status, flush, the heartbeat and the metrics."""
+
+import os
+import signal
+import socket
+
+import pytest
+
+from raylog_otel.emitter.telemetry import status as statuses
+from tests.support.by_hand import NODE_ID
+from tests.support.receiver import Receiver, Reply
+from tests.support.waiting import until
+
+OFTEN = {"OTEL_METRIC_EXPORT_INTERVAL": "100"}
+
+
+def test_status_counts_what_was_sent_dropped_and_skipped(node, backend):
+    os.mkfifo(node.logs / "pipe\x1b[2J.log")
+    node.write(100)
+    node.start(backend.environ, "--drop-pattern", "line 1[0-9]")
+    node.flush()
+    status = node.status()
+    assert (status["exit"], status["state"], status["node_id"]) == (0, "shipping", NODE_ID)
+    assert (status["sent"], status["dropped"]) == (len(backend.records), 10)
+    assert (status["backlog_bytes"], status["rejected"], status["lost_bytes"]) == (0, 0, 0)
+    assert status["last_success"] >= status["started"]
+    text = node.command("status").stdout
+    assert f"{backend.endpoint}/v1/logs" in text
+    assert r"pipe\x1b[2J.log" in text
+    assert "\x1b" not in text
+
+
+def test_a_flush_ends_the_wait_for_an_unterminated_line(node, backend):
+    node.start(backend.environ)
+    (node.logs / "new.log").write_text("last words")
+    node.flush()
+    assert backend.bodies("last") == ["last words"]
+
+
+def test_status_and_flush_fail_with_the_cause_while_shipping_is_stuck(node, backend):
+    backend.policy = lambda request: Reply(401)
+    node.write(100)
+    node.start(backend.environ)
+    stuck = node.status_when(lambda status: status["exit"] == 1)
+    assert (stuck["state"], stuck["last_success"]) == ("stuck", None)
+    assert stuck["backlog_bytes"] == (node.logs / "app.log").stat().st_size
+    flush = node.command("flush", "--timeout", "0.5")
+    assert flush.returncode == 1
+    assert "OTEL_EXPORTER_OTLP_LOGS_HEADERS" in flush.stderr
+
+    backend.policy = lambda request: None
+    node.flush()
+    assert node.status()["exit"] == 0
+
+
+@pytest.mark.parametrize(
+    ("ending", "state", "words"),
+    [(signal.SIGKILL, "dead", "was killed"), (signal.SIGTERM, "stopped", "has stopped")],
+)
+def test_status_says_how_the_emitter_ended_and_keeps_its_figures(
+    node, backend, ending, state, words
+):
+    node.write(100)
+    node.start(backend.environ)
+    node.flush()
+    sent = node.status()["sent"]
+    node.process.send_signal(ending)
+    node.process.wait(60)
+    status = node.status()
+    assert (status["exit"], status["state"], status["sent"]) == (1, state, sent)
+    assert words in node.command("status").stdout
+    flush = node.command("flush", "--timeout", "1000")
+    assert (flush.returncode, "not running" in flush.stderr) == (1, True)
+
+    next(node.state.glob("nodes/*/status.json")).write_text('{"version": 1, "sta')
+    assert node.status()["state"] == "dead"
+
+
+def test_a_frozen_emitter_is_not_taken_for_a_well_one(node, backend):
+    node.start(backend.environ)
+    node.process.send_signal(signal.SIGSTOP)
+    [folder] = node.state.glob("nodes/*")
+    assert statuses.of(folder, 0.2).state == "not_answering"
+    assert "does not answer" in node.command("flush", "--timeout", "0.2").stderr
+    node.process.send_signal(signal.SIGCONT)
+    assert node.status()["exit"] == 0
+
+
+def test_a_running_emitter_is_found_wherever_its_folder_is(node, backend):
+    node.start(backend.environ)
+    [folder] = node.state.glob("nodes/*")
+    assert folder.resolve() in statuses.held_by_running_emitters()
+
+
+def test_a_folder_without_an_emitter_gets_a_message(node):
+    for command in ("status", "flush"):
+        result = node.command(command)
+        assert (result.returncode, "found no emitter" in result.stderr) == (1, True)
+    assert node.status()["state"] == "not_found"
+    assert node.command("flush", "--timeout", "nan").returncode == 2
+
+
+def test_the_heartbeat_names_the_node_but_is_a_stream_of_its_own(node, backend):
+    declared = {"OTEL_SERVICE_NAME": "training", "OTEL_RESOURCE_ATTRIBUTES": "team=a%20b"}
+    node.write(1)
+    node.start(backend.environ | declared)
+    [line] = backend.wait_for(lambda record: record.body.startswith("line "))
+    beat = backend.wait_for(lambda record: record.event == "raylog_otel.heartbeat")[0]
+    assert beat.attributes["log_source"] == "raylog_otel"
+    assert beat.resource | {"service.instance.id": NODE_ID} == beat.resource | line.resource
+    assert beat.resource["service.instance.id"] == socket.gethostname()
+    assert (beat.resource["service.name"], beat.resource["team"]) == ("training", "a b")
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_the_figures_arrive_as_metrics(node, protocol):
+    with Receiver(protocol) as backend:
+        node.write(100)
+        key = {"OTEL_EXPORTER_OTLP_LOGS_HEADERS": "x-key=k"}
+        node.start(backend.environ | OFTEN | key, "--drop-pattern", "line 1[0-9]")
+        node.flush()
+        status = node.status()
+        [reason] = status["dropped_by_reason"]
+        expected = {
+            ("raylog_otel.records.sent",): status["sent"],
+            ("raylog_otel.records.dropped", reason): 10,
+            ("raylog_otel.records.rejected",): 0,
+            ("raylog_otel.events", "raylog_otel.heartbeat"): 1,
+            ("raylog_otel.backlog",): 0,
+            ("raylog_otel.lost",): 0,
+            ("raylog_otel.stuck",): 0,
+        }
+        until(lambda: expected.items() <= backend.metrics.items(), what=lambda: backend.metrics)
+        assert backend.metrics_resource["node_id"] == NODE_ID
+        assert backend.metric_requests[0].headers["x-key"] == "k"
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_a_backend_that_takes_only_logs_is_offered_metrics_once(node, protocol):
+    with Receiver(protocol, metrics=False) as backend:
+        node.start(backend.environ | {"OTEL_METRIC_EXPORT_INTERVAL": "10"})
+        until(lambda: "metrics are not taken" in node.output.read_text())
+        node.write(10)
+        node.flush()
+        node.process.terminate()
+        assert node.process.wait(60) == 0
+        assert len(backend.metric_requests) == 1
+
+
+def test_a_metrics_backend_that_hangs_holds_up_neither_logs_nor_the_exit(node, backend):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        metrics = {
+            "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "OTEL_EXPORTER_OTLP_METRICS_TIMEOUT": "0",
+        }
+        node.start(backend.environ | OFTEN | metrics)
+        with silent.accept()[0]:
+            node.write(10)
+            node.process.terminate()
+            assert node.process.wait(60) == 0
+    assert backend.bodies("line ") == node.written
+
+
+def test_a_malformed_metrics_header_costs_only_the_metrics_and_is_not_shown(node, backend):
+    node.write(10)
+    node.start(backend.environ | OFTEN | {"OTEL_EXPORTER_OTLP_METRICS_HEADERS": "Bearer hunter2"})
+    node.flush()
+    assert backend.bodies("line ") == node.written
+    assert "OTEL_EXPORTER_OTLP_METRICS_HEADERS" in node.output.read_text()
+    assert "hunter2" not in node.output.read_text()

@@ -1,0 +1,24 @@
+import re
+
+import pytest
+
+from raylog_otel.knowledge import formats
+from tests.support.stages import OUT
+
+ROWS = [formats.RAY_PYTHON, formats.RAY_CPP, formats.SERVE, *formats.USER_FORMATS, formats.WARNING]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.example)
+def test_a_rows_example_is_read_by_that_row(stages, row):
+    line = row.example + "step done"
+    prefix = re.match(row.pattern, line)
+    assert prefix, "the pattern does not fit the example"
+    assert line.encode()[0] in row.first_bytes
+
+    (record,) = stages().write(OUT, line + "\n").read(OUT)
+
+    stated = {name: text for name, text in prefix.groupdict().items() if text}
+    assert record.body == line[prefix.end() :]
+    assert record.severity == formats.LEVELS.get(stated.get("level", "").upper(), row.level)
+    for group in stated.keys() & formats.ATTRIBUTES.keys():
+        assert str(record.attributes[formats.ATTRIBUTES[group][0]]) == stated[group]
