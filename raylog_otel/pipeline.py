@@ -150,7 +150,7 @@ class Pipeline:
         while start < end:
             line_end = data.find(b"\n", start) + 1 or len(data)
             record = dialect.read(terminal.clean(data[start:line_end].rstrip(b"\n")), clock)
-            if record and first < record.time <= last:
+            if record and record.time and first <= record.time <= last:
                 yield start, min(record.time, written)
             start = line_end
 
