@@ -8,7 +8,7 @@ JOBS ?= 3
 OLDEST_RAY := "ray[default]==2.44.*; python_version < '3.13'" \
               "ray[default]==2.45.*; python_version == '3.13'"
 
-.PHONY: demo test bench lint format environments clean
+.PHONY: demo test bench lint format alerts environments clean
 
 demo: .venv/has-ray
 	@$(BIN)/raylog-otel demo
@@ -29,6 +29,9 @@ lint: .venv/has-lint
 format: .venv/has-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+alerts:
+	PYTHONPATH=. $(PYTHON) collector-config/render_alerts.py
 
 environments: .venv/has-test .venv-oldest/has-ray
 

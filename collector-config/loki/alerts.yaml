@@ -1,3 +1,5 @@
+# Generated from collector-config/alerts.py by `make alerts`.
+#
 # Rules for Loki's ruler: put this file in <rules directory>/<tenant>/. With auth_enabled: false,
 # the tenant is `fake`.
 #
@@ -16,7 +18,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A runtime environment failed to install for job {{ $labels.submission_id }} {{ $labels.job_id }}
+          summary: "A runtime environment failed to install for job {{ $labels.submission_id }} {{ $labels.job_id }}"
 
       - alert: RayOutOfMemoryKill
         expr: |
@@ -26,7 +28,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Ray killed a worker of job {{ $labels.submission_id }} {{ $labels.job_id }} for lack of memory
+          summary: "Ray killed a worker of job {{ $labels.submission_id }} {{ $labels.job_id }} for lack of memory"
 
       # Needs kubernetes-events.yaml. No other Kubernetes record alerts: a worker that has no
       # Serve replica fails its readiness probe by design.
@@ -39,7 +41,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Kubernetes killed the Ray container of {{ $labels.k8s_pod_name }} for lack of memory
+          summary: "Kubernetes killed the Ray container of {{ $labels.k8s_pod_name }} for lack of memory"
 
       - alert: RayWorkerCrashLoop
         expr: |
@@ -49,7 +51,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Workers of job {{ $labels.submission_id }} {{ $labels.job_id }} crashed 3 times or more in 10 minutes
+          summary: "Workers of job {{ $labels.submission_id }} {{ $labels.job_id }} crashed 3 times or more in 10 minutes"
 
       - alert: RayNodeDead
         expr: |
@@ -59,7 +61,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Ray marked node {{ $labels.dead_node_id }} dead
+          summary: "Ray marked node {{ $labels.dead_node_id }} dead"
 
       - alert: RayNodeStartFailed
         expr: |
@@ -70,7 +72,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Ray failed to start on {{ $labels.host_name }}
+          summary: "Ray failed to start on {{ $labels.host_name }}"
 
       # More starts, 5 minutes old or older, than outcomes. Such a node has no id yet.
       - alert: RayNodeStillStarting
@@ -90,7 +92,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Ray is still starting on {{ $labels.host_name }} after 5 minutes
+          summary: "Ray is still starting on {{ $labels.host_name }} after 5 minutes"
 
       - alert: RayTpuError
         expr: |
@@ -100,7 +102,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: TPU worker {{ $labels.tpu_worker_id }} of slice {{ $labels.tpu_slice }} failed
+          summary: "TPU worker {{ $labels.tpu_worker_id }} of slice {{ $labels.tpu_slice }} failed"
 
       - alert: RayGpuError
         expr: |
@@ -110,7 +112,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Job {{ $labels.submission_id }} {{ $labels.job_id }} met a GPU error on node {{ $labels.node_id }}
+          summary: "Job {{ $labels.submission_id }} {{ $labels.job_id }} met a GPU error on node {{ $labels.node_id }}"
 
       - alert: RayLogsLost
         expr: |
@@ -121,7 +123,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Logs of {{ $labels.host_name }} were lost; `raylog-otel status` there says why
+          summary: "Logs of {{ $labels.host_name }} were lost; `raylog-otel status` there says why"
 
       # A node that is scaled down sends ray.node_stopped, and so is not missed.
       - alert: RayHeartbeatMissing
@@ -143,4 +145,4 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Node {{ $labels.node_id }} on {{ $labels.host_name }} has been silent for 5 minutes, and did not stop in good order
+          summary: "Node {{ $labels.node_id }} on {{ $labels.host_name }} has been silent for 5 minutes, and did not stop in good order"
