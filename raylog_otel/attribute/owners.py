@@ -228,7 +228,7 @@ def _of_job_end(record: Record, submission_id: str, index: OwnerIndex) -> Owner:
 
 def copies_for_victims(record: Record) -> list[Record]:
     """The raylet's report of a kill for memory, once for each job that it hit."""
-    job_ids = sorted(messages.memory_victims(record.body.decode())) or [""]
+    job_ids = sorted(messages.killed_jobs(record.body.decode())) or [""]
     return [
         replace(record, time=record.time + number, fields=replace(record.fields, job_id=job_id))
         for number, job_id in enumerate(job_ids)
@@ -237,13 +237,15 @@ def copies_for_victims(record: Record) -> list[Record]:
 
 def of_memory_kill(record: Record, index: OwnerIndex) -> Owner:
     text, job_id = record.body.decode(), record.fields.job_id
-    victims = messages.memory_victims(text)
+    victims, worker = messages.killed_jobs(text), None
     if job_id or len(victims) < 2:
         worker = index.workers.get(str(messages.memory_kill(text, job_id)[Attr.WORKER_ID]))
         if worker and worker.submission_id:
             return of_submission(worker.submission_id, index)
     named = messages.NAMED_JOB.findall(record.body.partition(b"\n")[0])
-    job_ids = {job_id} - {""} or set(victims) or {each.decode() for each in named}
+    job_ids = {job_id} - {""} or victims or {each.decode() for each in named}
+    if worker and not job_ids:  # The copy in the event file has no job from Ray 2.50 to 2.54.
+        job_ids = {worker.job_id}
     return of_job(job_ids.pop(), index) if len(job_ids) == 1 else NOBODY
 
 

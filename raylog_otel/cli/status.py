@@ -90,6 +90,9 @@ def _rows(found: Status, folder: Path, now: float) -> Iterator[tuple[str, str]]:
     yield "emitter", f"pid {found.pid}, started {_ago(found.started, now)}"
     if not (found.well or found.state == status.STUCK):
         yield "figures from", _ago(found.updated, now)
+    yield "ray", found.ray_version or "version not known here; `status` on the head gives it"
+    if found.ray_warning:
+        yield "warning", found.ray_warning
     yield "endpoint", found.endpoint
     yield "backlog", f"{_size(found.backlog_bytes)}; files followed: {found.files:,}"
     yield "last success", _ago(found.last_success, now)

@@ -1,6 +1,5 @@
 """Picks the cause. It starts from how the driver ended, and goes back only from an echo."""
 
-import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -122,10 +121,8 @@ def _may_be_quoted(entry: Entry, text: str) -> bool:
     """Another install of the job, or another kill, may have been survived."""
     if entry.event == Event.ENV_FAILED:
         return messages.env_hash(text.encode()) in ("", entry.get(Attr.ENV_HASH))
-    names_a_worker = re.search(r"worker (?:ID=|\(ID: )", text)
-    return entry.event == Event.OOM_KILL and (
-        entry.get(Attr.WORKER_ID) in text or not names_a_worker
-    )
+    killed = messages.killed_workers(text)
+    return entry.event == Event.OOM_KILL and (entry.get(Attr.WORKER_ID) in killed or not killed)
 
 
 def _behind_crash(ending: Ending, recent: list[Candidate]) -> Candidate | None:

@@ -143,7 +143,7 @@ def _oom(case: _Case) -> Explanation:
     report = case.entry.body if case.diagnosis.root else case.ending_text
     if messages.MEMORY_USAGE not in report:
         return _exception(case)
-    facts = messages.memory_kill(report, case.job.job_id)
+    facts = messages.memory_kill(report, case.job.job_id, case.entry.get(Attr.WORKER_ID))
     users, pid = reports.memory_users(report), facts.get(Attr.PID, "unknown")
     victim = f"{facts[Attr.TASK] or 'a worker'} (pid {pid})"
     told = Explanation(f"out of memory{case.on_node}: Ray killed {victim}")

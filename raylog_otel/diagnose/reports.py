@@ -25,7 +25,6 @@ _PACKAGE = [
     )
 ]
 _COLLECTING = re.compile(rf"(?:Collecting|Processing) (?:\S*/)?{_NAME}")
-_MEMORY_USER = re.compile(r"^(\d{1,9})\t(\d{1,9}(?:\.\d+)?)\t(.*)", re.MULTILINE)
 _RAISED = re.compile(r"(?:\[rank\d+\]: )?([A-Za-z_][\w.]{0,300}(?:\(\w{1,200}\))?(?::.*|$))")
 _FRAME = re.compile(r'^ +File "(.{1,500}?)", line (\d+),? in (.{1,200})$', re.MULTILINE)
 _LIBRARY = re.compile(r"-packages/|/lib/python\d|^<|^python/ray/")
@@ -59,9 +58,8 @@ def package(report: str) -> str:
 
 
 def memory_users(report: str) -> list[MemoryUser]:
-    rows = _MEMORY_USER.findall(report.partition("memory users:")[2])
-    users = [MemoryUser(int(pid), float(size), command.strip()) for pid, size, command in rows]
-    return sorted(users[:10], key=lambda user: -user.gigabytes)
+    users = map(MemoryUser._make, messages.memory_users(report))
+    return sorted(users, key=lambda user: -user.gigabytes)
 
 
 def exception_line(traceback: str, *, first: bool = False) -> str:

@@ -12,8 +12,9 @@ from pathlib import Path
 from raylog_otel.config import SettingError, Settings, clean
 from raylog_otel.doctor import FAIL, NOTE, OK, Finding
 from raylog_otel.emitter.telemetry import status
+from raylog_otel.knowledge import messages
 from raylog_otel.launch.hook import CHAIN_VARIABLE, PYTHON_VARIABLE
-from raylog_otel.node import finder, processes, sessions, state
+from raylog_otel.node import finder, node_files, processes, sessions, state
 from raylog_otel.node.processes import MARK_VARIABLE
 
 _HOOK_VARIABLE, _HOOK = "RAY_START_HOOK", "raylog_otel.start_hook"
@@ -49,6 +50,8 @@ class ThisNode:
         emitters = list(self._emitters())
         yield self._hook(is_needed=any(each.status == FAIL for each in emitters))
         yield self._ray_logs()
+        if self._session:
+            yield self._ray_version(self._session)
         yield from self._tpu_logs()
         yield from emitters
 
@@ -87,6 +90,16 @@ class ThisNode:
                 return Finding("ray_logs", FAIL, self._no_session, _SAME_USER)
             return Finding("ray_logs", FAIL, detail, f"start Ray, or {fix}")
         return _readable("ray_logs", self._session / "logs")
+
+    def _ray_version(self, session: Path) -> Finding:
+        installed = finder.describe_raylet(self._raylet).ray_version if self._raylet else ""
+        version = installed or node_files.ray_version(session)
+        if not version:
+            detail = "Ray's version is not known here, so it may be one that was not tested"
+            return Finding("ray", NOTE, detail, "run `raylog-otel doctor` on the head")
+        if warning := messages.untested(version):
+            return Finding("ray", NOTE, *warning)
+        return Finding("ray", OK, f"Ray {version} is in the tested range")
 
     def _tpu_logs(self) -> Iterator[Finding]:
         environ, session = self.environ, self._session or sessions.temp_root() / sessions.LATEST

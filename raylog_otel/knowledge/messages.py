@@ -1,6 +1,6 @@
 """What Ray says: the texts that the stages and `why` look for, and the facts that they hold.
 
-A message with several wordings lists them all. The tests find each pattern in real logs.
+A message with several wordings lists them all, for the releases from OLDEST_RAY to NEWEST_RAY.
 """
 
 import re
@@ -21,6 +21,32 @@ def _find(pattern: str, text: str) -> str:
 
 def _pid(pattern: str, text: str) -> Attributes:
     return {Attr.PID: int(pid)} if (pid := _find(pattern, text)) else {}
+
+
+# The releases whose wordings are here. Before raising the newest, look for each of these texts in
+# its wheel, and add its report of a kill for memory to tests/fixtures/memory_kills/.
+OLDEST_RAY, NEWEST_RAY = (2, 44), (2, 61)
+
+_VERSION = r"(\d{1,4}\.\d{1,4}[\w.+-]{0,40})"
+INSTALLED_VERSION = _compile(rf"""^version = ["']{_VERSION}["']""", re.M)  # In ray/_version.py.
+LOGGED_VERSION = _compile(rf'Ray cluster metadata[" ,]+ray_version[":=]+{_VERSION}')  # By the GCS.
+
+
+def untested(version: str) -> tuple[str, str] | None:
+    """The risk in a Ray outside those releases, and what to do. 2.62.0rc1 counts as 2.62."""
+    found = re.match(r"(\d+)\.(\d+)", version)
+    if found is None or OLDEST_RAY <= (release := (int(found[1]), int(found[2]))) <= NEWEST_RAY:
+        return None
+    oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_RAY, NEWEST_RAY))
+    risk = (
+        "Lines are still shipped, but if Ray words a message differently, its event (such as an "
+        "out-of-memory kill) can be missed or lose its job"
+    )
+    if release < OLDEST_RAY:
+        fix = f"upgrade Ray to a release from {oldest} to {newest}"
+        return f"Ray {version} is older than {oldest}, the oldest that was tested. {risk}", fix
+    fix = f"upgrade raylog-otel, or keep Ray at {newest} or earlier"
+    return f"Ray {version} is newer than {newest}, the newest that was tested. {risk}", fix
 
 
 # The prefixes of Ray's own lines, for searching a whole file.
@@ -203,34 +229,83 @@ MEMORY_REPORT = _compile(
 )
 MEMORY_REPORT_END = b"disable worker killing"
 _GIB = 1 << 30
-# The first wording is Ray 2.61's, the second 2.44's, where a task's id ends in its job's.
-_VICTIM = r"(?:Selected to kill:|where the \w+) \((.{0,4000})"
+_NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
+_BEFORE_MEMORY_USERS = "memory users:"
+
+# How a report gives the workers that were killed:
+#   2.44 to 2.49  where the task (task ID: T, name=…), or (actor ID: A, …). Both end in the job's.
+#   2.50 to 2.54  where the lease (lease ID: L, name=…). Only the raylet's first line has the job.
+#   2.55          killing policy: [(Task: job ID=J, …)], in one line.
+#   2.56          Considered workers: [; Selected to kill: (Task: …); (Task: …)], in one line.
+#                 A worker that is listed but not selected was spared.
+#   2.57 to 2.61  The same, with a line for each worker.
+_ONLY_VICTIM = re.compile(r"where the (?:task|lease) \(")
+_LIST_OF_VICTIMS = "killing policy: ["
+_LISTED_WORKER = re.compile(
+    r"(Selected to kill: )\(|\((?=(?:Task|Actor\(\w{1,64}\)|Worker with no lease granted): )"
+)
 _VICTIMS_JOB = r"(?:job ID=|^(?:task|actor) ID: (?:[0-9a-f]{40}|[0-9a-f]{24}))([0-9a-f]{8})\b"
+_VICTIMS_ID = r"worker (?:ID=|\(ID: )([0-9a-f]{56})"
+_VICTIMS_MEMORY = rf"used={_NUMBER}GB"
+# A row ends with its line, or else at a comma in Ray 2.55 and at a semicolon in 2.56.
+_MEMORY_USER = re.compile(
+    rf"(?:^|[,;] )(\d{{1,9}})\t{_NUMBER}\t(.{{0,1000}}?)"
+    r"(?=$|[,;] (?:\d{1,9}\t|suggestions: |Refer to the documentation))",
+    re.MULTILINE,
+)
 
 
-def memory_victims(text: str) -> dict[str, str]:
-    """The first victim of each job in a report. An idle worker has no job."""
-    found = [(_find(_VICTIMS_JOB, victim), victim) for victim in re.findall(_VICTIM, text)]
-    return {job_id: victim for job_id, victim in reversed(found) if job_id}
+def _victims(text: str) -> list[str]:
+    """What a report says of each worker that was killed, the largest first."""
+    report = text.partition(_BEFORE_MEMORY_USERS)[0]
+    _, *parts = _LISTED_WORKER.split(report)
+    all_were_killed = _LIST_OF_VICTIMS in report
+    listed = zip(parts[::2], parts[1::2], strict=True)
+    victims = [worker for selected, worker in listed if selected or all_were_killed]
+    victims = victims or _ONLY_VICTIM.split(report, maxsplit=1)[1:]
+    return sorted(victims, key=lambda victim: -float(_find(_VICTIMS_MEMORY, victim) or 0))
 
 
-def memory_kill(text: str, job_id: str) -> Attributes:
-    """The facts of a report, with those of a job's first victim, or else of the first of all."""
-    victim = memory_victims(text).get(job_id) or _find(_VICTIM, text)
-    number = r"(\d{1,12}(?:\.\d{1,12})?)"
+def killed_jobs(text: str) -> set[str]:
+    """The jobs that a report gives for its victims. An idle worker has none."""
+    return {_find(_VICTIMS_JOB, victim) for victim in _victims(text)} - {""}
+
+
+def killed_workers(text: str) -> set[str]:
+    return {_find(_VICTIMS_ID, victim) for victim in _victims(text)} - {""}
+
+
+def memory_users(text: str) -> list[tuple[int, float, str]]:
+    """The pid, gigabytes and command of each of the node's largest processes."""
+    rows = _MEMORY_USER.findall(text.partition(_BEFORE_MEMORY_USERS)[2])
+    return [(int(pid), float(size), command.strip()) for pid, size, command in rows[:10]]
+
+
+def memory_kill(text: str, job_id: str, worker_id: str = "") -> Attributes:
+    """The facts of a report and of one victim: that worker, or else the job's largest.
+
+    Given a job, it is never another job's worker.
+    """
+    victims = _victims(text)
+    fitting = (
+        *(each for each in victims if worker_id and _find(_VICTIMS_ID, each) == worker_id),
+        *(each for each in victims if not job_id or _find(_VICTIMS_JOB, each) == job_id),
+        *(each for each in victims if not _find(_VICTIMS_JOB, each)),
+    )
+    victim = fitting[0] if fitting else ""
     facts: dict[str, Value] = {
         Attr.TASK: _find(r"name=(.{1,500}?), (?:pid|required)", victim),
-        Attr.WORKER_ID: _find(r"worker (?:ID=|\(ID: )([0-9a-f]{56})", victim),
+        Attr.WORKER_ID: _find(_VICTIMS_ID, victim),
         **_pid(r"pid=(\d{1,9})", victim),
     }
-    if used := _find(rf"used={number}GB", victim):
+    if used := _find(_VICTIMS_MEMORY, victim):
         facts[Attr.WORKER_MEMORY] = round(float(used) * _GIB)
-    if node := re.search(rf"was {number}GB(?: used)? / {number}GB", text):
+    if node := re.search(rf"was {_NUMBER}GB(?: used)? / {_NUMBER}GB", text):
         facts[Attr.USED_MEMORY] = round(float(node[1]) * _GIB)
         facts[Attr.TOTAL_MEMORY] = round(float(node[2]) * _GIB)
-    if percent := _find(rf"threshold of \d+B \({number}%", text):
+    if percent := _find(rf"threshold of \d+B \({_NUMBER}%", text):
         facts[Attr.MEMORY_THRESHOLD] = round(float(percent) / 100, 6)
-    elif fraction := _find(rf"usage threshold of {number}", text):
+    elif fraction := _find(rf"usage threshold of {_NUMBER}", text):
         facts[Attr.MEMORY_THRESHOLD] = float(fraction)
     return facts
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from opentelemetry.sdk.resources import OTELResourceDetector
 
 from raylog_otel.config import Settings, clean
-from raylog_otel.knowledge import files
+from raylog_otel.knowledge import files, messages
 from raylog_otel.node import identity, node_files, processes, sessions, state
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.node.node_files import log_number
@@ -87,6 +87,8 @@ class NodeFinder:
         records = {each.node.node_id: each.node for each in state.saved_nodes(self.state)}
         nodes = self._by_number(records)
         own = self._choose_own(nodes)
+        version = own.ray_version or self.nodes.own.ray_version
+        version = version or node_files.ray_version(self._session_dir)
 
         def as_its_emitter_has_it(node: Node) -> Node:
             node = with_declared_tags(node)
@@ -95,6 +97,7 @@ class NodeFinder:
             return node
 
         others = tuple(as_its_emitter_has_it(node) for node in nodes if node is not own)
+        own = replace(own, ray_version=version)
         if self._earlier:
             return SessionNodes(as_its_emitter_has_it(own), others)
         return SessionNodes(self._as_own(own, records.get(own.node_id)), others)
@@ -171,6 +174,7 @@ def describe_raylet(raylet: Raylet) -> Node:
         return node
     return replace(
         node,
+        ray_version=_installed_version(raylet),
         gcs_address=flags.get("gcs_address", ""),
         ray_python=_python(flags.get("python_worker_command", "")),
         ray_environ=_client_environ(raylet.environ),
@@ -184,6 +188,16 @@ def reach_from_sidecar(node: Node, session_dir: Path) -> Node:
             address = (session_dir.parent / ADDRESS_FILE).read_text().strip()
             return replace(node, gcs_address=address, ray_python=python)
     return node
+
+
+def _installed_version(raylet: Raylet) -> str:
+    """Read through the raylet's own root, since this container may have another Ray, or none."""
+    package = raylet.flags.get("native_library_path", "").removesuffix("/cpp/lib")
+    path = Path(f"/proc/{raylet.process.pid}/root/{package}/_version.py")
+    with suppress(OSError):
+        if path.is_file() and (found := messages.INSTALLED_VERSION.search(path.read_bytes())):
+            return found[1].decode()
+    return ""
 
 
 def _labels(text: str) -> dict[str, str]:

@@ -20,6 +20,7 @@ class Node:
     address: str = ""  # The node's IP address, as Ray's messages give it.
     started_ns: int = 0
     ended_ns: int | None = None  # When it was last seen, if it is known to be gone.
+    ray_version: str = ""  # Empty on a worker node whose raylet is out of sight.
     gcs_address: str = ""  # Empty where there is no live Ray to ask.
     ray_python: str = ""  # An interpreter that can import this node's Ray.
     # What that interpreter needs to be let in by the GCS. It can hold a token: never save it.

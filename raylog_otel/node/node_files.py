@@ -58,6 +58,12 @@ def has_joined(session_dir: Path, number: int) -> bool:
     return bool(messages.NODE_JOINED.search(_read(session_dir / "logs" / files.raylet_log(number))))
 
 
+def ray_version(session_dir: Path) -> str:
+    """Only a head's files have it, though every node of a cluster runs the same."""
+    found = messages.LOGGED_VERSION.search(_read(session_dir / "logs" / files.GCS_LOG, 16 * 1024))
+    return found[1].decode() if found else ""
+
+
 def zone_of(session_dir: Path) -> Zone:
     """The zone of a folder that may be a copy from elsewhere, as far as its logs show it."""
     for names, pattern, gap_s in messages.TWICE_DATED:

@@ -6,7 +6,7 @@ import pytest
 
 from raylog_otel.doctor import backend
 from tests.support.by_hand import HandStarted
-from tests.support.pretend_ray import Host, make_session
+from tests.support.pretend_ray import Host, install_ray, log_version, make_session, start_raylet
 from tests.support.receiver import LOGIN_PAGE, Certificates, Receiver, Reply
 from tests.support.waiting import until
 
@@ -60,6 +60,34 @@ def test_an_emitter_started_by_hand_needs_no_hook_until_it_dies(tmp_path, receiv
     checks = doctor({}, "--session-dir", emitter.session)
     assert "is dead" in checks["emitter"]["detail"]
     assert "RAY_START_HOOK=raylog_otel.start_hook" in checks["hook"]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "words"),
+    [
+        ("2.55.1", "ok", "Ray 2.55.1"),
+        ("3.0.0.dev0", "note", "newer than"),
+        ("", "note", "not known"),
+    ],
+)
+def test_a_ray_that_was_not_tested_is_a_note(tmp_path, receiver, doctor, version, status, words):
+    with HandStarted(tmp_path) as emitter:
+        if version:
+            log_version(emitter.session, version)
+        emitter.start(receiver.environ)
+        checks = doctor({}, "--session-dir", emitter.session)
+    assert checks["ray"]["status"] == status and words in checks["ray"]["detail"]
+    assert "fail" not in {check["status"] for check in checks.values()}
+
+
+def test_a_worker_nodes_version_comes_from_its_raylet(tmp_path, doctor):
+    session_dir = make_session(tmp_path, node_id="a1")
+    with start_raylet(session_dir, "a1", install_ray(tmp_path / "lib", "3.1.0")) as raylet:
+        try:
+            found = doctor({}, "--session-dir", session_dir)["ray"]
+        finally:
+            raylet.kill()
+    assert "Ray 3.1.0 is newer" in found["detail"] and "upgrade raylog-otel" in found["fix"]
 
 
 def test_a_mistyped_hook_and_a_missing_session_fail(doctor):

@@ -8,7 +8,7 @@ from raylog_otel.config import Settings
 from raylog_otel.node import identity, state
 from raylog_otel.node.finder import NodeFinder
 from raylog_otel.node.identity import Node
-from tests.support.pretend_ray import SESSION, make_session, start_raylet
+from tests.support.pretend_ray import SESSION, install_ray, log_version, make_session, start_raylet
 
 ONCE = Settings(once=True)
 STATE_DUMP = (
@@ -46,6 +46,27 @@ def test_a_copied_folder_names_its_node_and_not_this_machine(tmp_path):
         "host.name": "pretend-host",
         "ray.session": SESSION,
     }
+
+
+@pytest.mark.parametrize("version", ["2.55.1", "2.62.0rc1", "3.0.0.dev0"])
+def test_rays_version_is_that_of_the_raylets_installation(tmp_path, raylet, version):
+    session_dir = make_session(tmp_path, node_id="a1")
+    raylet(session_dir, "a1", install_ray(tmp_path / "site packages", version))
+    assert own(session_dir, Settings()).ray_version == version
+
+
+def test_a_sidecar_takes_rays_version_from_the_heads_log_and_never_from_its_own_ray(tmp_path):
+    session_dir = make_session(tmp_path)
+    finder = NodeFinder(session_dir, Settings())
+    assert finder.nodes.own.ray_version == ""
+
+    log_version(session_dir, "2.62.0")
+    make_session(tmp_path, node_id="a1")
+    assert finder.refresh() and finder.nodes.own.ray_version == "2.62.0"
+
+    (session_dir / "logs" / "gcs_server.out").write_text("")  # Rotated.
+    make_session(tmp_path, node_id="b2", number=1)
+    assert finder.refresh() and finder.nodes.own.ray_version == "2.62.0"
 
 
 def test_a_bare_logs_folder_has_a_node_without_an_id(tmp_path):

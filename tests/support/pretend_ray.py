@@ -31,6 +31,21 @@ def make_session(root, name=SESSION, node_id=None, number=0):
     return logs.parent
 
 
+def log_version(session_dir, version):
+    """The first line of a head's GCS."""
+    (session_dir / "logs" / "gcs_server.out").write_text(
+        f"[{time.strftime('%F %T')},000 I 8 8] (gcs_server) gcs_server_main.cc:98: "
+        f"Ray cluster metadata ray_version={version} ray_commit=237c2455\n"
+    )
+
+
+def install_ray(folder, version):
+    """Returns the raylet's flag that leads to this installation."""
+    (folder / "ray").mkdir(parents=True)
+    (folder / "ray" / "_version.py").write_text(f'commit = "237c2455"\nversion = "{version}"\n')
+    return f"--native_library_path={folder}/ray/cpp/lib"
+
+
 def start_raylet(session_dir, node_id, *flags, number=0, env=None):
     """A process with a raylet's name and flags, which does nothing."""
     program = session_dir / "raylet"

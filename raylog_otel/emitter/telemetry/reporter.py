@@ -11,6 +11,7 @@ from raylog_otel.emitter.shipping.shipper import Shipper
 from raylog_otel.emitter.telemetry import own_records, status
 from raylog_otel.emitter.telemetry.status import Status
 from raylog_otel.export.sender import Sender
+from raylog_otel.knowledge import messages
 from raylog_otel.node.identity import Node
 from raylog_otel.schema import Tag
 
@@ -79,6 +80,8 @@ class Reporter:
             last_error=health.last_error,
             last_error_time=health.last_error_time,
             state_error=progress.state_trouble,
+            ray_version=self.node.ray_version,
+            ray_warning=": ".join(messages.untested(self.node.ray_version) or ()),
             dropped_by_reason=dict(progress.dropped),
             events=dict(progress.events),
             skipped=progress.skipped,

@@ -45,6 +45,8 @@ class Status:
     last_error: str = ""
     last_error_time: float | None = None
     state_error: str = ""
+    ray_version: str = ""
+    ray_warning: str = ""  # Set where the emitter was not tested with that version.
     dropped_by_reason: Mapping[str, int] = field(default_factory=dict)
     events: Mapping[str, int] = field(default_factory=dict)
     skipped: Mapping[str, str] = field(default_factory=dict)

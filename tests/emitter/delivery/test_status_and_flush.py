@@ -8,6 +8,7 @@ import pytest
 
 from raylog_otel.emitter.telemetry import status as statuses
 from tests.support.by_hand import NODE_ID
+from tests.support.pretend_ray import log_version
 from tests.support.receiver import Receiver, Reply
 from tests.support.waiting import until
 
@@ -28,6 +29,16 @@ def test_status_counts_what_was_sent_dropped_and_skipped(node, backend):
     assert f"{backend.endpoint}/v1/logs" in text
     assert r"pipe\x1b[2J.log" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(("version", "warns"), [("2.55.1", False), ("3.0.0.dev0", True)])
+def test_status_warns_of_a_ray_that_is_newer_than_was_tested(node, backend, version, warns):
+    log_version(node.session, version)
+    node.start(backend.environ)
+    status, text = node.status(), node.command("status").stdout
+    assert (status["exit"], status["ray_version"]) == (0, version)
+    assert bool(status["ray_warning"]) == (f"Ray {version} is newer than" in text) == warns
+    assert version in text and status["ray_warning"] in text
 
 
 def test_a_flush_ends_the_wait_for_an_unterminated_line(node, backend):
