@@ -20,6 +20,7 @@ from raylog_otel.emitter.telemetry.reporter import Reporter
 from raylog_otel.emitter.telemetry.status import Status
 from raylog_otel.export.sender import Sender
 from raylog_otel.export.settings import ExportSettings
+from raylog_otel.launch.link import stop_signals
 from raylog_otel.node import finder
 from raylog_otel.node.identity import Node
 from raylog_otel.records import ERROR, INFO, Attributes
@@ -31,17 +32,21 @@ class Waker:
     """The loop's sleep, which a thread, a signal or a socket can cut short."""
 
     def __init__(self) -> None:
-        self.stopping = False  # A signal has asked for an orderly end.
-        self.impatient = False  # Ctrl-C was pressed again.
+        self.signalled_at: float | None = None  # When a signal first asked for an orderly end.
+        self.interrupted = False  # Ctrl-C was pressed.
+        self.impatient = False  # It was pressed again.
         # Not a threading.Event, whose lock a signal handler may find taken.
         self._event = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._waits = select.poll()
         self._waits.register(self._event, select.POLLIN)
 
+    @property
+    def stopping(self) -> bool:
+        return self.signalled_at is not None
+
     def catch_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, self._on_signal)
+        for number in stop_signals():
+            signal.signal(number, self._on_signal)
 
     def wake_on_hang_up(self, descriptor: int) -> None:
         self._waits.register(descriptor, select.POLLRDHUP)
@@ -57,15 +62,16 @@ class Waker:
             os.eventfd_read(self._event)
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        # Under systemd SIGTERM comes twice, the second time from the supervisor.
-        self.impatient = self.stopping and number == signal.SIGINT
-        self.stopping = True
+        # Under systemd two signals come, one of them a SIGTERM from the supervisor.
+        if number == signal.SIGINT:
+            self.impatient, self.interrupted = self.interrupted, True
+        self.signalled_at = self.signalled_at or time.monotonic()
         self.wake()
 
 
 log = logging.getLogger(__name__)
 
-LAST_TRY_S = 20.0  # From a node's end, or a signal, to the emitter's exit.
+LAST_TRY_S = 20.0  # From a node's end, or the end of the wait for it, to the emitter's exit.
 
 
 class Emitter:

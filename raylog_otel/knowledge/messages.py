@@ -75,6 +75,10 @@ NODE_JOINED = _compile(r"Raylet of id")
 NODE_RESOURCES = _compile(r"Local resources:(.*?)(?:Cluster res|$)", re.M)
 NODE_LABEL = _compile(r'"(ray\.io/[\w-]+)":"([^"]*)"')
 HEAD_RESOURCE = b"node:__internal_head__"
+# These begin a message of the raylet, as text or as JSON. Further on in one, a job may have a say.
+_RAYLET_SAYS = r'^(?:\W?\[[^\]\n]{1,80}\] \(raylet\) \S{1,80} |\{"asctime":.{1,80}?"message": ?")'
+RAYLET_SHUTTING_DOWN = _compile(rf"{_RAYLET_SAYS}Raylet graceful shutdown triggered", re.M)
+RAYLET_ASKED_TO_DRAIN = _compile(rf"{_RAYLET_SAYS}Drain raylet RPC has received", re.M)
 NODE_REGISTERED = _compile(r"Registering (?:new )?node\b.{0,500}?\bnode_id=([0-9a-f]+)")
 NODE_DEAD = _compile(r"The node with node id: .{0,1000}? marked dead")
 TPU_ZONE = _compile(rf"\(currently UTC ({UTC_OFFSET})\)")

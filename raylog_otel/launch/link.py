@@ -7,6 +7,7 @@ Facts go in one variable. News goes over the lifeline, a socket that is their st
 import json
 import os
 import select
+import signal
 import socket
 from collections.abc import MutableMapping
 from contextlib import suppress
@@ -17,6 +18,10 @@ LAUNCH_VARIABLE = "RAYLOG_OTEL_LAUNCH"
 # The emitter's exit codes, beside 0 for a node that has ended.
 REFUSED = 2  # Another try would end the same way.
 INTERRUPTED = 75  # Stopped by a signal while its node ran.
+
+# How long after a signal a node may take to stop. Ray drains for 30 s and kills its raylet 1 s
+# later. With the emitter's last 20 s, this fits into the 60 s that the examples in deploy/ allow.
+STOP_WAIT_S = 35.0
 
 PREFIX = "raylog-otel: "
 WARNING = PREFIX + "warning: "
@@ -36,6 +41,7 @@ class Launch:
     restarts: int = 0
     session_dir: str = ""
     node_id: str = ""
+    signalled_at: float | None = None  # When it was told to stop, on the monotonic clock.
 
     def as_environ(self) -> dict[str, str]:
         return {LAUNCH_VARIABLE: json.dumps(asdict(self))}
@@ -77,6 +83,12 @@ class StartSocket:
     def release(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def stop_signals() -> list[signal.Signals]:
+    """The signals that ask for an orderly end. Under nohup, SIGHUP is not one."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGTERM, signal.SIGINT, *hang_up]
 
 
 def say(text: str) -> None:

@@ -18,7 +18,17 @@ from pathlib import Path
 from raylog_otel import config
 from raylog_otel.export import settings as export_settings
 from raylog_otel.export.settings import ExportSettings, address
-from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch, StartSocket, say
+from raylog_otel.launch.link import (
+    INTERRUPTED,
+    PREFIX,
+    REFUSED,
+    STOP_WAIT_S,
+    WARNING,
+    Launch,
+    StartSocket,
+    say,
+    stop_signals,
+)
 from raylog_otel.node import processes, state
 from raylog_otel.node.processes import Raylet
 
@@ -75,7 +85,7 @@ def _backend_problem(settings: ExportSettings) -> str:
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
 STEADY_S = 60.0  # An emitter that ran this long has its next restart after the first pause again.
-OVERTIME_S = 40.0  # An emitter still there so long after its node has ended is stuck.
+OVERTIME_S = 45.0  # An emitter still there so long after its node has ended is stuck.
 
 _QUIET_S, _MOST_TOPICS = 300.0, 20  # At most so many lines, all different, in that time.
 
@@ -88,7 +98,7 @@ class Supervisor:
         self._raylet: Raylet | None = None
         self._emitter: subprocess.Popen[bytes] | None = None
         self._caller_gone = False
-        self._stopping = False
+        self._signalled_at: float | None = None
         self._ended_at: float | None = None
         self._last_line = ""
         self._export = export_settings.load(os.environ)
@@ -96,38 +106,55 @@ class Supervisor:
         self._saying = threading.Lock()
 
     def run(self) -> None:
-        signal.signal(signal.SIGTERM, self._stop)
-        signal.signal(signal.SIGINT, self._stop)
+        for number in stop_signals():
+            signal.signal(number, self._stop)
         # A thread, since a name look-up has no time limit.
         threading.Thread(target=self._check_backend, daemon=True).start()
         pause = FIRST_PAUSE_S
-        while not self._stopping:
+        while True:
             began, last_try = time.monotonic(), self._ended_at is not None
             code = self._run_emitter()
-            if code in (0, REFUSED) or last_try or self._stopping:
+            # An emitter that died of a stop signal was still starting, and has not had its try.
+            tried = -code not in stop_signals()
+            if code in (0, REFUSED) or (last_try and tried) or self._node_outlived_the_stop():
                 break
             if time.monotonic() - began > STEADY_S:
                 pause = FIRST_PAUSE_S
-            self._note(f"{WARNING}{self._describe_exit(code)}; restarting it")
-            resume = time.monotonic() + pause
-            while time.monotonic() < resume and self._ended_at is None and not self._stopping:
-                self._wait(0.1)
+            if self._signalled_at is None or (tried and code != INTERRUPTED):
+                self._note(f"{WARNING}{self._describe_exit(code)}; restarting it")
+                self._pause(pause)
             pause = min(pause * 2, LONGEST_PAUSE_S)
             self._launch = replace(self._launch, restarts=self._launch.restarts + 1)
         self._log.write()
         self._start_socket.release()
 
+    def _node_outlived_the_stop(self) -> bool:
+        """Until then an emitter must run: a signal to this process is mostly one to all of Ray."""
+        if self._signalled_at is None or self._ended_at is not None:
+            return False
+        return time.monotonic() >= self._signalled_at + STOP_WAIT_S
+
+    def _pause(self, seconds: float) -> None:
+        began = time.monotonic()
+        while self._ended_at is None and time.monotonic() < began + seconds:
+            self._wait(0.1)
+            if self._signalled_at is not None:
+                seconds = FIRST_PAUSE_S
+
     def _run_emitter(self) -> int:
         self._last_line = ""
+        launch = replace(self._launch, signalled_at=self._signalled_at)
         try:
             self._emitter = emitter = subprocess.Popen(
                 [self._launch.python, "-m", "raylog_otel", "run"],
                 stderr=subprocess.PIPE,
-                env={**os.environ, **self._launch.as_environ()},
+                env={**os.environ, **launch.as_environ()},
             )
         except OSError as error:
             self._last_line = str(error)
             return 1
+        if launch.signalled_at != self._signalled_at:  # The signal came between two emitters.
+            emitter.terminate()
         processes.be_nice()  # Only now, so that a first warning comes before `ray start` returns.
         with emitter:
             assert emitter.stderr
@@ -143,6 +170,8 @@ class Supervisor:
                     break
                 if self._ended_at and time.monotonic() > self._ended_at + OVERTIME_S:
                     emitter.kill()
+                elif self._node_outlived_the_stop():  # An earlier release ignores `signalled_at`.
+                    emitter.terminate()
         return emitter.returncode
 
     def _wait(self, timeout: float, pipe: int | None = None) -> bool:
@@ -208,10 +237,11 @@ class Supervisor:
             return f"{self._launch.python} lacks raylog-otel: install it, or fix RAYLOG_OTEL_PYTHON"
         return f"the emitter exited with code {code} ({self._last_line or 'it said nothing'})"
 
-    def _stop(self, number: int, _frame: object) -> None:
-        self._stopping = True
-        if self._emitter:
-            self._emitter.send_signal(number)
+    def _stop(self, _number: int, _frame: object) -> None:
+        if self._signalled_at is None:
+            self._signalled_at = time.monotonic()
+            if self._emitter:
+                self._emitter.terminate()  # A second SIGINT would cut its last flush short.
 
 
 if __name__ == "__main__":

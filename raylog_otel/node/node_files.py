@@ -64,6 +64,10 @@ def ray_version(session_dir: Path) -> str:
     return found[1].decode() if found else ""
 
 
+def last_raylet_lines(session_dir: Path, number: int) -> bytes:
+    return _read(session_dir / "logs" / files.raylet_log(number), from_end=True)
+
+
 def zone_of(session_dir: Path) -> Zone:
     """The zone of a folder that may be a copy from elsewhere, as far as its logs show it."""
     for names, pattern, gap_s in messages.TWICE_DATED:

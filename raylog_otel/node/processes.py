@@ -25,6 +25,11 @@ class Process:
     def alive(self) -> bool:
         return self.find(self.pid) == self
 
+    def has_pending(self, number: int) -> bool:
+        """Whether it was sent that signal, and has not yet run to take it."""
+        mask = _read(self.pid, "status").partition("\nShdPnd:")[2].split()[:1]
+        return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
+
     def started_ns(self) -> int:
         boot_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         return boot_ns + self.start_ticks * 10**9 // os.sysconf("SC_CLK_TCK")

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from raylog_otel.emitter import loop
+from raylog_otel.emitter.lifecycle import StopSigns, ship_while_node_stops
 from raylog_otel.emitter.lock import LockTaken
 from raylog_otel.emitter.loop import LAST_TRY_S, Emitter
 from raylog_otel.emitter.shipping.sessions import PendingFlush, SessionReader
@@ -43,11 +44,23 @@ def follow_sessions(emitter: Emitter, root: Path) -> int:
 
 
 def _stop(emitter: Emitter, watches: list["_Watch"]) -> int:
+    def count_running() -> int:
+        for watch in watches:
+            watch.look(time.monotonic())
+        return sum(watch.running for watch in watches)
+
+    def is_stopping() -> bool:
+        return sum(watch.is_stopping() for watch in watches if watch.running) > 0
+
+    ship_while_node_stops(emitter, lambda: not count_running(), is_stopping)
     for watch in watches:
-        watch.look(time.monotonic())
+        watch.stop_waiting()
+    running = count_running()
     drained = emitter.drain()
+    if count_running() < running:  # A node has ended during a long flush.
+        drained = emitter.drain()
     for watch in watches:
-        watch.close(finished=drained and watch.ended_at is not None)
+        watch.close(finished=drained and watch.ended_at is not None and not watch.raylet_hangs)
     return 0
 
 
@@ -65,6 +78,8 @@ class _Watch:
         emitter.readers.append(self._reader)
         self.running = False
         self.ended_at: float | None = None
+        self.raylet_hangs = False
+        self._signs = StopSigns()
         self._next_look = -math.inf
         log.info("shipping %s to %s", session_dir, emitter.export.endpoint)
 
@@ -84,12 +99,25 @@ class _Watch:
             self.running, self.ended_at = True, None
             loop.announce_started(self._emitter, self._lock)
 
+    def is_stopping(self) -> bool:
+        node = self._lock.node
+        raylet = self._reader.finder.raylet(node.node_id)
+        self._signs.look(self._reader.session_dir, node.number, raylet)
+        # A sidecar, which sees no raylet, is signalled when its pod ends. Its raylet may show
+        # nothing for 30 s, while `ray start` asks a GCS that has gone to drain the node.
+        return self._signs.seen or not (raylet or self._emitter.waker.interrupted)
+
+    def stop_waiting(self) -> None:
+        self.raylet_hangs = self.running and self._signs.shutting_down
+
     def close(self, *, finished: bool) -> None:
         self._emitter.release_lock(self._lock, finished=finished)
         self._emitter.readers.remove(self._reader)
         self._reader.close()
 
     def _node_runs(self) -> bool:
+        if self.raylet_hangs:
+            return False
         node = self._lock.node
         if raylet := self._reader.finder.raylet(node.node_id):
             return raylet.process.alive()

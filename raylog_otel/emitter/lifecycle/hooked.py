@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from raylog_otel.emitter import loop
+from raylog_otel.emitter.lifecycle import StopSigns, ship_while_node_stops
 from raylog_otel.emitter.loop import LAST_TRY_S, Emitter
 from raylog_otel.emitter.shipping.sessions import SessionReader
-from raylog_otel.launch.link import INTERRUPTED, Launch, StartSocket
-from raylog_otel.node import node_files, processes, sessions, state
+from raylog_otel.launch.link import INTERRUPTED, STOP_WAIT_S, Launch, StartSocket
+from raylog_otel.node import node_files, processes, sessions
 from raylog_otel.schema import Tag
 
 log = logging.getLogger(__name__)
 
 _JOIN_S = 30.0  # A raylet that has run this long has started, even if no file says so.
-_SIGNAL_GRACE_S = 10.0  # systemd signals all processes at once, and Ray writes until it is gone.
 _LINGER_S = 15.0  # `ray stop` ends the raylet first, and the GCS up to 11 s later.
+_AFTER_LINGER_S = LAST_TRY_S - _LINGER_S
 _REAPER_S = 1.2  # Ray's reaper kills what is left 1 s after `ray start` has gone.
 
 
@@ -26,11 +27,14 @@ class HookLifecycle:
         self._emitter, self._launch = emitter, launch
         self._start_socket = StartSocket()
         self._raylet: processes.Raylet | None = None
+        self._signs = StopSigns()
+        self._raylet_hangs = False
         self._next_search = 0.0
         self._began = time.monotonic()
 
     def run(self) -> int:
         emitter, launch = self._emitter, self._launch
+        emitter.waker.signalled_at = launch.signalled_at or emitter.waker.signalled_at
         emitter.waker.wake_on_hang_up(self._start_socket.fileno())
         role = {Tag.ROLE: "head" if launch.head else "worker"}
         emitter.unnamed_node = replace(
@@ -51,10 +55,6 @@ class HookLifecycle:
         emitter = self._emitter
         reader = SessionReader(emitter.shipper, session_dir, emitter.settings, node_id)
         emitter.readers.append(reader)
-        known = [
-            each.node for each in state.saved_nodes(reader.state) if each.node.node_id == node_id
-        ]
-        said_stopped = any(node.ended_ns for node in known)
         lock = emitter.take_lock(reader)
         log.info("shipping %s to %s", session_dir, emitter.export.endpoint)
         emitter.leftovers.look_in(session_dir.parent, but=[session_dir])
@@ -76,10 +76,11 @@ class HookLifecycle:
         if not self._until_or_signal(self._has_ended, every_s=0.5):
             return self._leave_early()
 
-        deadline = time.monotonic() + LAST_TRY_S
-        if lock.announced and not said_stopped:
+        linger_s = self._linger_s()
+        deadline = time.monotonic() + linger_s + _AFTER_LINGER_S
+        if lock.announced:  # An emitter that crashed may have said so, but perhaps not been heard.
             loop.announce_stopped(emitter, lock)
-        quiet = self._linger()
+        quiet = self._linger(linger_s)
         if not lock.announced:
             loop.announce_start_failed(
                 emitter, self._start_socket.start_error() or "its raylet has exited"
@@ -88,7 +89,14 @@ class HookLifecycle:
         emitter.release_lock(lock, finished=drained and quiet)
         return 0
 
-    def _linger(self) -> bool:
+    def _linger_s(self) -> float:
+        signalled_at = self._emitter.waker.signalled_at
+        if signalled_at is None or not self._launch.block:
+            return _LINGER_S
+        # `ray start` sits out its drain even if the raylet has gone, and only then ends the GCS.
+        return max(_LINGER_S, signalled_at + STOP_WAIT_S - time.monotonic())
+
+    def _linger(self, linger_s: float) -> bool:
         """Ships on while the node's other processes say their last. Whether all of them have."""
         self._emitter.flush().close()
         others = processes.marked_processes(self._launch.mark)
@@ -98,9 +106,9 @@ class HookLifecycle:
 
         run_until = self._emitter.run_until
         if not self._launch.block:
-            return run_until(lambda: gone() and self._start_socket.ended(), _LINGER_S, every_s=0.1)
+            return run_until(lambda: gone() and self._start_socket.ended(), linger_s, every_s=0.1)
         # `ray start` notes the cause of its exit last of all, and then waits for this emitter.
-        run_until(self._start_socket.ended, _LINGER_S)
+        run_until(self._start_socket.ended, linger_s)
         return run_until(gone, _REAPER_S, every_s=0.05)
 
     def _fail_without_raylet(self) -> int:
@@ -135,7 +143,7 @@ class HookLifecycle:
         return bool(self._raylet or returned or self._launch.session_dir)
 
     def _has_ended(self) -> bool:
-        if self._launch.block and self._start_socket.ended():
+        if self._raylet_hangs or (self._launch.block and self._start_socket.ended()):
             return True
         return not (self._raylet and self._raylet.process.alive())
 
@@ -144,8 +152,14 @@ class HookLifecycle:
         emitter.run_until(lambda: done() or emitter.waker.stopping, every_s=every_s)
         if done():
             return True
-        emitter.flush().close()
-        return emitter.run_until(done, _SIGNAL_GRACE_S, every_s=0.1)
+        ship_while_node_stops(emitter, done, self._is_stopping)
+        self._raylet_hangs = self._signs.shutting_down and not done()
+        return done()
+
+    def _is_stopping(self) -> bool:
+        for reader in self._emitter.readers:
+            self._signs.look(reader.session_dir, reader.node.number, self._raylet)
+        return self._signs.seen or self._launch.signalled_at is not None
 
     def _leave_early(self) -> int:
         self._emitter.drain()
