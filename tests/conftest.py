@@ -4,6 +4,9 @@ import os
 import pytest
 
 from tests.support.cluster import Ray
+from tests.support.pretend_ray import Host
+from tests.support.receiver import Receiver
+from tests.support.shipping import Rig
 from tests.support.stages import Stages
 
 pytest_plugins = ["tests.support.reading"]
@@ -47,3 +50,22 @@ def stages(tmp_path, caplog):
     folders = (tmp_path / f"session_{number}" for number in itertools.count())
     yield lambda **options: Stages(next(folders), **options)
     assert not [each for each in caplog.get_records("call") if each.name == "raylog_otel.pipeline"]
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = Rig(tmp_path / "session")
+    yield rig.start()
+    rig.stop()
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def host(tmp_path, receiver):
+    with Host(tmp_path, receiver.environ) as host:
+        yield host

@@ -9,7 +9,7 @@ import pytest
 from tests.support.commands import raylog_otel
 from tests.support.receiver import Receiver
 
-STORED = sorted((Path(__file__).parents[2] / "fixtures" / "state").iterdir())
+STORED = sorted((Path(__file__).parents[1] / "fixtures" / "state").iterdir())
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
