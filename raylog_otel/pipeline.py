@@ -131,7 +131,7 @@ class Pipeline:
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, owner)
         runs = [run._replace(records=filters.select(run.records)) for run in runs]
-        state.in_key = self._masker.mask(chunk.data, records, state.in_key, bool(events))
+        state.wraps = self._masker.mask(chunk.data, records, state.wraps, bool(events))
         shorten_reasons(events)
 
         batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
@@ -171,7 +171,7 @@ class Pipeline:
         frames = frame(chunk, RAW, Clock(self._zone, 0))
         state.rest = frames.rest
         state.timeline.place(log.key, frames.records, chunk, Starts())
-        self._masker.mask(data, frames.records, in_key=False)
+        self._masker.mask(data, frames.records, ())
         batches = self._batches(log, chunk, Run(owner, state.names(), frames.records), state)
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s)
 

@@ -1,22 +1,46 @@
 """Finds the few records of a chunk that are worth a regular expression."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
+from functools import partial
+from itertools import filterfalse
 from operator import attrgetter
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from raylog_otel.records import Record
 
+# The library searches with SIMD for up to 64 literals, and takes 8 times as long for more.
+_GROUP = 48
+
 
 class LiteralSearch:
     """A search for many literals at once: 0.06 µs a record for 35, against 3.5 one by one.
 
     That speed needs the leftmost kind of match, and no literal shorter than three bytes.
+    A literal does not count where `unless` matches at its start.
     """
 
-    def __init__(self, literals: Iterable[bytes]) -> None:
-        self._finder = BytesAhoCorasick(sorted(set(literals)), matchkind=MatchKind.LeftmostFirst)
+    def __init__(self, literals: Iterable[bytes], unless: re.Pattern[bytes] | None = None) -> None:
+        groups = [sorted(set(literals))]
+        if len(groups[0]) > _GROUP:
+            # One literal of three bytes slows its whole group, so those are kept apart.
+            groups = [
+                [each for each in groups[0] if (len(each) > 3) is long] for long in (True, False)
+            ]
+        self._finders = [
+            BytesAhoCorasick(group[at : at + _GROUP], matchkind=MatchKind.LeftmostFirst)
+            for group in groups
+            for at in range(0, len(group), _GROUP)
+        ]
+        self._unless = unless
+
+    def starts(self, data: bytes) -> list[int]:
+        found = [hit[1] for finder in self._finders for hit in finder.find_matches_as_indexes(data)]
+        return (
+            list(filterfalse(partial(self._unless.match, data), found)) if self._unless else found
+        )
 
     def offsets(self, data: bytes, records: list[Record]) -> set[int]:
         return {records[index].offset for index in self.indexes(data, records)}
@@ -24,5 +48,5 @@ class LiteralSearch:
     def indexes(self, data: bytes, records: list[Record]) -> list[int]:
         """Of the records whose lines hold a literal. Their offsets are indexes into `data`."""
         offset = attrgetter("offset")
-        hits = self._finder.find_matches_as_indexes(data)
-        return sorted({bisect_right(records, start, key=offset) - 1 for _, start, _ in hits} - {-1})
+        starts = self.starts(data)
+        return sorted({bisect_right(records, start, key=offset) - 1 for start in starts} - {-1})

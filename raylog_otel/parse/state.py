@@ -1,6 +1,6 @@
 """Follows the lines by which Ray says which job, actor and task a worker's output is from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ _KEYS = {
     "task_name": "t",
     "env_hash": "h",
     "commands": "c",
-    "in_key": "k",
+    "wraps": "m",
     "fatal_time": "f",
     "second": "w",
     "lines_in_second": "n",
@@ -39,7 +39,7 @@ class ParserState:
     task_name: str = ""
     env_hash: str = ""  # Of the set-up record before.
     commands: dict[str, str] = field(default_factory=dict)  # The hash of each running `cmd[N]`.
-    in_key: bool = False  # Inside a printed private key.
+    wraps: Sequence[Sequence[Any]] = ()  # How a secret may go on in the next line.
     fatal_time: int = 0  # Of libtpu's last fatal record, which it writes twice.
     second: int = 0  # For the cap on a file's rate.
     lines_in_second: int = 0
@@ -69,6 +69,8 @@ class ParserState:
     def loads(cls, text: str) -> "ParserState":
         saved = orjson.loads(text) if text else {}
         state = cls(**{name: saved[key] for name, key in _KEYS.items() if key in saved})
+        if saved.get("k"):  # The first release knew only of being inside a private key.
+            state.wraps = [("key",)]
         if "T" in saved:
             written_ms, since_ms, anchor, last = saved["T"]
             written = written_ms * MILLISECOND
