@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import socket
 import subprocess
@@ -17,7 +16,7 @@ from typing import Any
 import psutil
 
 from raylog_otel.demo.environment import offline_environ, thin_python
-from raylog_otel.node import sessions
+from raylog_otel.node import sessions, usage
 
 WORKER_RESOURCE = "demo_worker"
 
@@ -187,21 +186,12 @@ def _free_ports(count: int) -> list[int]:
 
 _HEADROOM_BYTES = 2560 << 20  # The two nodes take over half of this.
 _HIGHEST = 0.9
-# A container's limit and its use, under cgroups 2 and 1.
-_CGROUPS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "anon"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"),
-)
 
 
 def low_threshold() -> float:
     """As a share of all memory, as Ray takes it. Call this before the nodes start."""
-    machine = psutil.virtual_memory()
-    used, total = machine.total - machine.available, machine.total
-    for folder, limit_file, counter in _CGROUPS:
-        with suppress(OSError, ValueError):
-            limit = int((folder / limit_file).read_text())
-            found = re.search(rf"^{counter} (\d+)", (folder / "memory.stat").read_text(), re.M)
-            if found and limit < total:
-                used, total = int(found[1]), limit
+    cgroup = usage.cgroup_of(os.getpid())
+    if not (memory := (cgroup and cgroup.outermost.memory()) or usage.machine_memory()):
+        return _HIGHEST
+    used, total = memory
     return round(min((used + _HEADROOM_BYTES) / total, _HIGHEST), 4)

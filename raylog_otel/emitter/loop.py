@@ -186,7 +186,14 @@ class Emitter:
             self.reporter.report_losses(self.node)
             return
         lock = self.locks[-1]
-        self.reporter.step(now, lock.node, lock.folder, standing_by=not lock.reader.ships_session)
+        self.reporter.step(
+            now,
+            lock.node,
+            lock.folder,
+            standing_by=not lock.reader.ships_session,
+            session_dir=lock.reader.session_dir,
+            raylet=lock.reader.finder.raylet(lock.node.node_id),
+        )
         trouble = self.reporter.latest.state_error
         if trouble and trouble != self._state_trouble:
             log.warning("%s", trouble)
@@ -215,12 +222,14 @@ def announce_started(emitter: Emitter, lock: EmitterLock) -> None:
 
 
 def announce_start_failed(emitter: Emitter, reason: str) -> None:
+    emitter.reporter.report_last_kills(emitter.node)
     body = f"{_called(emitter.node)} did not start: {reason}"
     emitter.announce(emitter.node, Event.NODE_START_FAILED, body, ERROR, {Attr.REASON: reason})
 
 
 def announce_stopped(emitter: Emitter, lock: EmitterLock) -> None:
     lock.note_ended()
+    emitter.reporter.report_last_kills(lock.node)
     emitter.reporter.stopped_nodes.add(lock.node.node_id)
     emitter.announce(lock.node, Event.NODE_STOPPED, f"{_called(lock.node)} has stopped")
 

@@ -1,7 +1,7 @@
 """Where things are in the state folder. Standard library only, for the supervisor.
 
     offsets/           how far each file has been acknowledged; its lock's holder ships the session
-    nodes/<node id>/   one emitter's: node.json, emitter.log and control.sock, under its lock
+    nodes/<node id>/   one emitter's: node.json, usage.json, emitter.log and control.sock
 
 A folder given with --state-dir may serve many sessions, and has offsets/<session>/ for each.
 """
@@ -12,11 +12,15 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raylog_otel.node.identity import Node
+from raylog_otel.node.usage import KillCount
+from raylog_otel.records import Attributes, Record, RecordFields
+from raylog_otel.schema import Event
 
 DEFAULT_NAME = "raylog-otel"
 
@@ -119,16 +123,21 @@ def save_node(folder: StateFolder, saved: SavedNode) -> None:
         "session_dir": str(saved.session_dir),
         **{name: getattr(saved, name) for name in _FLAGS},
     }
-    path = folder.node(saved.node.node_id) / _FILE
+    _replace(folder.node(saved.node.node_id) / _FILE, json.dumps(content))
+
+
+def _replace(path: Path, text: str) -> bool:
     draft = path.with_suffix(f".{os.getpid()}")
     try:
         make_private(path.parent)
         draft.touch(0o600)
-        draft.write_text(json.dumps(content))
+        draft.write_text(text)
         draft.replace(path)
     except OSError:
         with suppress(OSError):
             draft.unlink()
+        return False
+    return True
 
 
 def saved_nodes(folder: StateFolder) -> list[SavedNode]:
@@ -152,3 +161,60 @@ def _read_node(path: Path) -> SavedNode | None:
             flags = {name: content[name] for name in _FLAGS}
             return SavedNode(node, Path(content["session_dir"]), **flags)
     return None
+
+
+USAGE_VERSION = 1
+USAGE_EVENTS = (Event.KERNEL_OOM_KILL, Event.HEARTBEAT)
+_USAGE_FILE = "usage.json"
+
+
+@dataclass(frozen=True, slots=True)
+class SavedUsage:
+    """A node's kernel kills and heartbeats, which are in no log, as they were sent."""
+
+    resource: Attributes = field(default_factory=dict)
+    records: Sequence[Record] = ()  # Oldest first.
+    counted: KillCount | None = None  # The kills up to this reading are not to be reported again.
+
+
+def save_usage(node_folder: Path, saved: SavedUsage) -> None:
+    path = node_folder / _USAGE_FILE
+    if _replace(path, _usage_text(saved, saved.records)):
+        return
+    # The heartbeat that shows a full disk matters most, and the file's own blocks can take it.
+    try:
+        with path.open("r+b", buffering=0) as file:
+            stat = os.fstat(file.fileno())
+            room, records = max(stat.st_size, stat.st_blocks * 512), saved.records
+            while len(text := _usage_text(saved, records)) > room and records:
+                records = records[1:]
+            file.write(text.encode().ljust(stat.st_size))
+    except OSError:
+        with suppress(OSError):
+            path.unlink()  # Its count may be stale, and the next emitter would repeat a kill.
+
+
+def saved_usage(node_folder: Path) -> SavedUsage:
+    """Empty if the file is missing, torn or of another version."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        content = json.loads((node_folder / _USAGE_FILE).read_bytes())
+        if content["version"] == USAGE_VERSION:
+            records = [
+                Record(0, int(at), RecordFields(int(level), dict(facts), str(name)), body.encode())
+                for at, name, level, body, facts in content["records"]
+            ]
+            counted = None
+            if content["counted"]:
+                path, inode, kills = content["counted"]
+                counted = KillCount(str(path), int(inode), int(kills))
+            return SavedUsage(dict(content["resource"]), records, counted)
+    return SavedUsage()
+
+
+def _usage_text(saved: SavedUsage, records: Sequence[Record]) -> str:
+    rows = [
+        (r.time, r.fields.event, r.fields.severity, r.body.decode(), dict(r.fields.attributes))
+        for r in records
+    ]
+    content = {"counted": saved.counted, "resource": dict(saved.resource), "records": rows}
+    return json.dumps({"version": USAGE_VERSION, **content}, separators=(",", ":"))

@@ -9,12 +9,12 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 
 from raylog_otel.config import Settings
 from raylog_otel.knowledge import files, messages
-from raylog_otel.node import sessions
+from raylog_otel.node import sessions, state
 from raylog_otel.node.finder import NodeFinder
 from raylog_otel.node.node_files import zone_of
 from raylog_otel.pipeline import Pipeline
@@ -41,6 +41,7 @@ class FolderReader:
     def __init__(self, session_dir: Path, settings: Settings, *, live: bool) -> None:
         self._live, zone = live, zone_of(session_dir)
         self._unread: set[Log] = set()
+        self._usage_read: set[tuple[str, int]] = set()
         self._scratch = tempfile.TemporaryDirectory(prefix="raylog-otel-")
         self._finder = NodeFinder(session_dir, settings, zone=zone)
         nodes = self._finder.nodes
@@ -76,6 +77,22 @@ class FolderReader:
             if self._tailer.unsettled:
                 self._unread.update(self._tailer.refresh(now, thorough=True))
                 yield from self._read_all(now)
+
+    def usage_batches(self, queries: Sequence[Query]) -> Iterator[Batch]:
+        """The new kernel kills and heartbeats that the emitters saved, if asked for by name."""
+        matches = (match for query in queries for clause in query.clauses for match in clause)
+        named = {name for match in matches if match.field == Attr.EVENT for name in match.values}
+        if named.isdisjoint(state.USAGE_EVENTS):
+            return
+        for node_id in (saved.node.node_id for saved in state.saved_nodes(self._finder.state)):
+            usage = state.saved_usage(self._finder.state.node(node_id))
+            records = [
+                record
+                for record in usage.records
+                if record.fields.event in named and (node_id, record.time) not in self._usage_read
+            ]
+            self._usage_read.update((node_id, record.time) for record in records)
+            yield Batch(usage.resource, {Attr.SOURCE: Source.EMITTER}, records)
 
     def close(self) -> None:
         self._tailer.close()
@@ -183,7 +200,7 @@ class Folders:
         try:
             with closing(RecordFilter(queries)) as matching:
                 for reader in readers:
-                    for batch in reader.batches(left_out):
+                    for batch in chain(reader.batches(left_out), reader.usage_batches(queries)):
                         fields = as_fields({**batch.resource, **batch.attributes})
                         self._learn(fields, batch.records)
                         matching.add(self._ids.complete(fields), batch.records)

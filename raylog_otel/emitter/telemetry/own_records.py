@@ -6,6 +6,7 @@ import time
 from raylog_otel.emitter.shipping.outbox import Progress
 from raylog_otel.export.encode import Block, encode
 from raylog_otel.node.identity import Node
+from raylog_otel.node.usage import Memory, Space
 from raylog_otel.records import (
     DEBUG,
     ERROR,
@@ -52,7 +53,7 @@ def event(
     return Batch(resource(node), {Attr.SOURCE: Source.EMITTER}, [record])
 
 
-def heartbeat(node: Node, progress: Progress) -> Batch:
+def heartbeat(node: Node, progress: Progress, usage: Attributes) -> Batch:
     attributes = {
         Attr.BACKLOG_BYTES: progress.backlog_bytes,
         Attr.FILES: progress.files,
@@ -60,9 +61,32 @@ def heartbeat(node: Node, progress: Progress) -> Batch:
         Attr.DROPPED_RECORDS: progress.dropped.total(),
         Attr.REJECTED_RECORDS: progress.rejected,
         Attr.LOST_BYTES: progress.lost_bytes,
+        **usage,
     }
     body = f"raylog-otel has sent {progress.sent} records; {progress.backlog_bytes} bytes wait"
     return event(node, Event.HEARTBEAT, body, attributes=attributes)
+
+
+def usage_attributes(
+    memory: Memory | None, disk: Space | None = None, shm: Space | None = None
+) -> dict[str, Value]:
+    attributes: dict[str, Value] = {}
+    for names, figures in (
+        ((Attr.USED_MEMORY, Attr.TOTAL_MEMORY), memory),
+        ((Attr.FREE_DISK, Attr.TOTAL_DISK), disk),
+        ((Attr.FREE_SHM, Attr.TOTAL_SHM), shm),
+    ):
+        if figures:
+            attributes.update(zip(names, figures, strict=True))
+    return attributes
+
+
+def kernel_oom_kill(node: Node, kills: int, memory: Memory | None, *, late: bool) -> Batch:
+    """`late` is for kills that an emitter finds at its start, whose time is not known."""
+    body = f"the kernel killed {kills} process{'es' * (kills > 1)} for lack of memory"
+    body += " while no emitter ran" * late
+    attributes = {Attr.KILLS: kills, **usage_attributes(memory)}
+    return event(node, Event.KERNEL_OOM_KILL, body, severity=ERROR, attributes=attributes)
 
 
 def data_lost(node: Node, loss: Loss) -> Batch:

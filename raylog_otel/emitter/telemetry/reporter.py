@@ -1,9 +1,10 @@
-"""Keeps the emitter visible: heartbeats, losses, and the figures for `status` and metrics."""
+"""Keeps the emitter visible: heartbeats, kernel kills, losses, and the figures for `status`."""
 
 import logging
 import math
 import os
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +13,114 @@ from raylog_otel.emitter.telemetry import own_records, status
 from raylog_otel.emitter.telemetry.status import Status
 from raylog_otel.export.sender import Sender
 from raylog_otel.knowledge import messages
+from raylog_otel.node import usage
 from raylog_otel.node.identity import Node
-from raylog_otel.schema import Tag
+from raylog_otel.node.processes import Raylet
+from raylog_otel.node.state import save_usage, saved_usage
+from raylog_otel.records import Attributes, Batch, Record
+from raylog_otel.schema import Attr, Event, Tag
 
 log = logging.getLogger(__name__)
 
 _REFRESH_S = 5.0
 # Stuck is failing with no success for the first time, or a backlog that stands for the second.
 _FAILING_S, _STANDING_S = 10.0, 60.0
+
+_KILL_POLL_S, _FIND_CGROUP_S = 1.0, 60.0
+_KEPT_KILLS, _KEPT_HEARTBEATS = 100, 60
+_SCARCE = 0.1  # With a smaller share of something free, a heartbeat is worth keeping for longer.
+
+
+class UsageMonitor:
+    """Reports one node's kernel kills, and saves them and its heartbeats for the read commands."""
+
+    def __init__(self, folder: Path, send: Callable[[Batch], None]) -> None:
+        self.folder, self._send = folder, send
+        self._saved = saved_usage(folder)
+        self._raylet: Raylet | None = None
+        self._cgroup: usage.Cgroup | None = None
+        self._has_counted = False
+        self._poll_at = self._find_at = -math.inf
+
+    def poll(self, now: float, node: Node, raylet: Raylet | None) -> None:
+        if raylet is None or now < self._poll_at:
+            return
+        self._raylet, self._poll_at = raylet, now + _KILL_POLL_S
+        if now >= self._find_at:
+            self._find_cgroup(now, node, raylet)
+        elif self._cgroup:
+            self.look(node)
+
+    def look(self, node: Node) -> None:
+        """Reads the known counter again. That needs no raylet, so it works after the node's end."""
+        if counted := self._saved.counted:
+            count = usage.kill_count(counted.path)
+            if count and count.inode == counted.inode:
+                self._note(node, count)
+
+    def figures(self, session_dir: Path | None) -> Attributes:
+        process = self._raylet and self._raylet.process
+        return own_records.usage_attributes(
+            self._cgroup.memory() if self._cgroup else None,
+            usage.space(session_dir) if session_dir else None,
+            usage.shm_of(process.pid) if process and process.alive() else None,
+        )
+
+    def send_and_save(self, batch: Batch) -> None:
+        self._send(batch)  # It masks the records, and only queues them.
+        records = _worth_keeping([*self._saved.records, *batch.records])
+        self._saved = replace(self._saved, resource=batch.resource, records=records)
+        save_usage(self.folder, self._saved)
+
+    def _find_cgroup(self, now: float, node: Node, raylet: Raylet) -> None:
+        cgroup = usage.cgroup_of(raylet.process.pid) if raylet.process.alive() else None
+        if self._cgroup and cgroup != self._cgroup:
+            self.look(node)
+        self._cgroup = cgroup
+        # A raylet makes its own cgroup a moment after it starts.
+        moving = cgroup and not cgroup.isolated and "enable_resource_isolation" in raylet.flags
+        self._find_at = now if moving else now + _FIND_CGROUP_S
+        if cgroup and (count := cgroup.kill_count()):
+            self._note(node, count)
+
+    def _note(self, node: Node, count: usage.KillCount) -> None:
+        before, late = self._saved.counted, not self._has_counted
+        self._has_counted = True
+        if count == before:
+            return
+        self._saved = replace(self._saved, counted=count)
+        # What a counter shows when it is first read may be from before the node.
+        if before and before.inode == count.inode and count.kills > before.kills:
+            memory = self._cgroup.memory() if self._cgroup else None
+            batch = own_records.kernel_oom_kill(node, count.kills - before.kills, memory, late=late)
+            self.send_and_save(batch)
+            log.warning("%s", batch.records[0].body.decode())
+        else:
+            save_usage(self.folder, self._saved)
+
+
+def _worth_keeping(records: Sequence[Record]) -> list[Record]:
+    """The latest kills and heartbeats, and the older heartbeats that had the least to spare."""
+    kills = [record for record in records if record.fields.event == Event.KERNEL_OOM_KILL]
+    beats = [record for record in records if record.fields.event == Event.HEARTBEAT]
+    scarce = [beat for beat in beats[:-_KEPT_HEARTBEATS] if _least_free(beat) < _SCARCE]
+    scarce.sort(key=lambda beat: (_least_free(beat), -beat.time))
+    kept = [*kills[-_KEPT_KILLS:], *scarce[:_KEPT_HEARTBEATS], *beats[-_KEPT_HEARTBEATS:]]
+    return sorted(kept, key=lambda record: record.time)
+
+
+def _least_free(heartbeat: Record) -> float:
+    def share(part: str, whole: str, otherwise: float) -> float:
+        amount, total = map(heartbeat.fields.attributes.get, (part, whole))
+        if isinstance(amount, int) and isinstance(total, int) and total > 0:
+            return amount / total
+        return otherwise
+
+    return min(
+        1 - share(Attr.USED_MEMORY, Attr.TOTAL_MEMORY, 0),
+        share(Attr.FREE_DISK, Attr.TOTAL_DISK, 1),
+        share(Attr.FREE_SHM, Attr.TOTAL_SHM, 1),
+    )
 
 
 class Reporter:
@@ -35,20 +136,40 @@ class Reporter:
         # A heartbeat after `ray.node_stopped` would make such a node look fallen silent.
         self.stopped_nodes: set[str] = set()
         self._folder: Path | None = None
+        self._monitor: UsageMonitor | None = None
         self._standing_by = False
         self._beat_at = self._refresh_at = -math.inf
         self._done_bytes, self._moved_at = 0, time.monotonic()
 
-    def step(self, now: float, node: Node, folder: Path, *, standing_by: bool = False) -> None:
+    def step(
+        self,
+        now: float,
+        node: Node,
+        folder: Path,
+        *,
+        standing_by: bool = False,
+        session_dir: Path | None = None,
+        raylet: Raylet | None = None,
+    ) -> None:
         """`folder` is the node's own in the state folder."""
         self.node, self._standing_by = node, standing_by
         self.report_losses(node)
-        if now >= self._beat_at and node.node_id not in self.stopped_nodes:
-            self._beat_at = now + own_records.HEARTBEAT_S
-            self._shipper.send_own(own_records.heartbeat(node, self._shipper.progress()))
+        if not self._monitor or self._monitor.folder != folder:
+            self._monitor = UsageMonitor(folder, self._shipper.send_own)
+        if node.node_id not in self.stopped_nodes:
+            self._monitor.poll(now, node, raylet)
+            if now >= self._beat_at:
+                self._beat_at = now + own_records.HEARTBEAT_S
+                progress, figures = self._shipper.progress(), self._monitor.figures(session_dir)
+                self._monitor.send_and_save(own_records.heartbeat(node, progress, figures))
         if now >= self._refresh_at or folder != self._folder:
             self._refresh_at, self._folder = now + _REFRESH_S, folder
             self.status(now)
+
+    def report_last_kills(self, node: Node) -> None:
+        """Call it at a node's end, which may be the kernel's doing."""
+        if self._monitor and node.node_id == self.node.node_id:
+            self._monitor.look(node)
 
     def report_losses(self, node: Node) -> None:
         for loss in self._shipper.losses():
