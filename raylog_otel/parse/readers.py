@@ -76,7 +76,9 @@ def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
 
 
 def _reader(row: Format) -> Reader:
-    compiled = re.compile(row.pattern.encode())
+    # The clock takes the groups by position, so a stamp of whole seconds gets an empty fraction.
+    is_whole = "<stamp>" in row.pattern and "<fraction>" not in row.pattern
+    compiled = re.compile((row.pattern + "(?P<fraction>)" * is_whole).encode())
     groups = compiled.groupindex
     names = [name for name in groups if name == "level" or name in ATTRIBUTES]
     timing = [groups[name] for name in ("stamp", "fraction", "zone") if name in groups]

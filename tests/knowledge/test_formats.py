@@ -3,7 +3,8 @@ import re
 import pytest
 
 from raylog_otel.knowledge import formats
-from tests.support.stages import OUT
+from raylog_otel.records import SECOND
+from tests.support.stages import OUT, nanoseconds
 
 ROWS = [formats.RAY_PYTHON, formats.RAY_CPP, formats.SERVE, *formats.USER_FORMATS, formats.WARNING]
 
@@ -22,3 +23,17 @@ def test_a_rows_example_is_read_by_that_row(stages, row):
     assert record.severity == formats.LEVELS.get(stated.get("level", "").upper(), row.level)
     for group in stated.keys() & formats.ATTRIBUTES.keys():
         assert str(record.attributes[formats.ATTRIBUTES[group][0]]) == stated[group]
+
+
+@pytest.mark.parametrize(
+    ("zone", "line"),
+    [("", "2026/12/25 10:16:01 done"), (r"(?P<zone>\S+)", "2026/12/25 12:16:01+0200 done")],
+)
+def test_a_new_shape_of_timestamp_needs_no_fraction(stages, monkeypatch, zone, line):
+    row = formats.Format(b"2", rf"(?P<stamp>[\d/]{{10}} [\d:]{{8}}){zone} ", example=line)
+    monkeypatch.setattr(formats, "USER_FORMATS", (row,))
+
+    (record,) = stages().write(OUT, line + "\n").read(OUT)
+
+    assert record.body == "done"
+    assert record.time // SECOND == nanoseconds("2026-12-25T10:16:01") // SECOND
