@@ -18,16 +18,23 @@ from raylog_otel.cli import main
 from raylog_otel.cli.terminal import BOLD, DIM, RED, YELLOW, Terminal, notice, shortened
 from raylog_otel.config import SettingError
 from raylog_otel.demo.cluster import Cluster, DemoError
-from raylog_otel.demo.receiver import Arrival, Receiver, destination, forward
+from raylog_otel.demo.receiver import ReceivedRecord, Receiver, destination, forward
 from raylog_otel.knowledge import messages
 from raylog_otel.records import ERROR, FATAL, SEVERITY_NAMES, WARN
 from raylog_otel.schema import Attr, Event, Source, Tag
 
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+_COLUMNS = "{:<12} {:<9} {:<9.8} {:<14} {:<6} "
+_TAGS = (Attr.SOURCE, Tag.JOB_ID, Tag.NODE_ID, Tag.TPU_WORKER_ID)
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """One of the demo's jobs, and the status that it must end with."""
+
     submission_id: str
-    story: str
+    description: str
     ends_as: str
     script: str = "train.py"
     runtime_env: Mapping[str, object] = field(default_factory=dict)
@@ -54,9 +61,6 @@ JOBS = (
 )
 
 
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--endpoint",
@@ -75,37 +79,37 @@ def run(args: argparse.Namespace) -> int:
     with closing(Receiver()) as receiver:
         try:
             with _cluster(receiver) as cluster:
-                _play(cluster, receiver)
+                _run_jobs(cluster, receiver)
                 for job in JOBS:
-                    show_job(job, receiver.arrivals)
-                show_total(receiver.arrivals)
+                    _show_job(job, receiver.records)
+                _show_total(receiver.records)
                 _ask_why(cluster)
             if backend:
-                with step(f"Sending them to {backend.endpoint}"):
+                with _step(f"Sending them to {backend.endpoint}"):
                     forward(receiver.requests, backend)
         except DemoError as error:
-            show_failure(str(error), receiver.arrivals)
+            _show_failure(str(error), receiver.records)
             return 1
     return 0
 
 
-def _play(cluster: Cluster, receiver: Receiver) -> None:
-    with step("Starting a head node with RAY_START_HOOK=raylog_otel.start_hook"):
+def _run_jobs(cluster: Cluster, receiver: Receiver) -> None:
+    with _step("Starting a head node with RAY_START_HOOK=raylog_otel.start_hook"):
         cluster.start_head()
-    with step("Starting a worker node, as a simulated TPU worker"):
+    with _step("Starting a worker node, as a simulated TPU worker"):
         cluster.start_worker()
     for job in JOBS:
-        with step(f"Running the job {job.submission_id}"):
+        with _step(f"Running the job {job.submission_id}"):
             _run_job(cluster, job)
-    with step("Stopping Ray"):
+    with _step("Stopping Ray"):
         # Ray notes a job's end up to a second after its status says so.
-        cluster.wait(lambda: _ends(receiver) == len(JOBS), "the record of each job's end")
+        cluster.wait(lambda: _ended_jobs(receiver) == len(JOBS), "the record of each job's end")
         cluster.stop()
 
 
-def _ends(receiver: Receiver) -> int:
+def _ended_jobs(receiver: Receiver) -> int:
     return sum(
-        each.event in (Event.JOB_FINISHED, Event.JOB_FAILED) for each in list(receiver.arrivals)
+        each.event in (Event.JOB_FINISHED, Event.JOB_FAILED) for each in list(receiver.records)
     )
 
 
@@ -126,7 +130,7 @@ def _ask_why(cluster: Cluster) -> None:
     ]
     failed = (job.submission_id for job in JOBS if job.ends_as == "FAILED")
     for words in (["jobs"], *(["why", name] for name in failed)):
-        show_command(words)
+        print("\n" + Terminal().paint(f"$ raylog-otel {' '.join(words)}", BOLD))
         if main([*words, *flags]):
             raise DemoError(f"`raylog-otel {' '.join(words)}` failed")
 
@@ -150,12 +154,8 @@ def _interrupt(_number: int, _frame: object) -> None:
     raise KeyboardInterrupt
 
 
-_COLUMNS = "{:<12} {:<9} {:<9.8} {:<14} {:<6} "
-_TAGS = (Attr.SOURCE, Tag.JOB_ID, Tag.NODE_ID, Tag.TPU_WORKER_ID)
-
-
 @contextmanager
-def step(doing: str) -> Iterator[None]:
+def _step(doing: str) -> Iterator[None]:
     began = time.monotonic()
     print(f"{doing} ... ", end="", file=sys.stderr, flush=True)
     try:
@@ -165,58 +165,52 @@ def step(doing: str) -> Iterator[None]:
         print(file=sys.stderr)
 
 
-def show_job(job: Job, arrivals: Sequence[Arrival]) -> None:
+def _show_job(job: Job, records: Sequence[ReceivedRecord]) -> None:
     terminal = Terminal()
-    own = [each for each in arrivals if each.tags.get(Tag.SUBMISSION_ID) == job.submission_id]
-    shown = sorted(filter(_tells_the_story, own), key=lambda arrival: arrival.time)
-    print(f"\n{terminal.paint(f'submission_id = {job.submission_id}', BOLD)}  {job.story}")
+    own = [each for each in records if each.tags.get(Tag.SUBMISSION_ID) == job.submission_id]
+    shown = sorted(filter(_is_worth_showing, own), key=lambda record: record.time)
+    print(f"\n{terminal.paint(f'submission_id = {job.submission_id}', BOLD)}  {job.description}")
     print(terminal.paint(_COLUMNS.format(*_TAGS, "level") + "body", DIM))
-    for arrival in shown:
-        _show(arrival, terminal)
+    for record in shown:
+        _show(record, terminal)
     print(terminal.paint(f"and {len(own) - len(shown)} more of Ray's records with this tag", DIM))
 
 
-def show_command(words: Sequence[str]) -> None:
-    print("\n" + Terminal().paint(f"$ raylog-otel {' '.join(words)}", BOLD))
-
-
-def show_total(arrivals: Sequence[Arrival]) -> None:
-    sources = Counter(arrival.tags[Attr.SOURCE] for arrival in arrivals)
-    nodes = {arrival.tags[Tag.NODE_ID] for arrival in arrivals if Tag.NODE_ID in arrival.tags}
+def _show_total(records: Sequence[ReceivedRecord]) -> None:
+    sources = Counter(record.tags[Attr.SOURCE] for record in records)
+    nodes = {record.tags[Tag.NODE_ID] for record in records if Tag.NODE_ID in record.tags}
     counts = ", ".join(f"{count:,} {source}" for source, count in sources.most_common())
-    print(f"\n{len(arrivals):,} records arrived from {len(nodes)} nodes: {counts}")
+    print(f"\n{len(records):,} records arrived from {len(nodes)} nodes: {counts}")
 
 
-def show_failure(message: str, arrivals: Sequence[Arrival]) -> None:
+def _show_failure(message: str, records: Sequence[ReceivedRecord]) -> None:
     """`ray start` seldom says why it failed, but its logs have arrived."""
     notice(message)
-    if fatal := [arrival for arrival in arrivals if arrival.severity >= FATAL]:
+    if fatal := [record for record in records if record.severity >= FATAL]:
         first_line = fatal[0].body.strip().partition("\n")[0]
         notice(f"{fatal[0].tags.get(Attr.FILE)} says: {first_line}")
 
 
-def _tells_the_story(arrival: Arrival) -> bool:
+def _is_worth_showing(record: ReceivedRecord) -> bool:
     """Events, pip's own words, and what the job's code wrote."""
-    source = arrival.tags[Attr.SOURCE]
-    if arrival.event or source == Source.TPU:
+    source = record.tags[Attr.SOURCE]
+    if record.event or source == Source.TPU:
         return True
     if source == Source.RUNTIME_ENV:
-        return arrival.body.startswith("Output of cmd") and "ERROR" in arrival.body
+        return record.body.startswith("Output of cmd") and "ERROR" in record.body
     by_ray = (
-        Attr.CODE_FILE in arrival.tags or arrival.tags.get(Attr.ACTOR) == messages.SUPERVISOR_ACTOR
+        Attr.CODE_FILE in record.tags or record.tags.get(Attr.ACTOR) == messages.SUPERVISOR_ACTOR
     )
-    by_ray = by_ray or Attr.EXCEPTION_TYPE in arrival.tags  # `why` tells of it more briefly.
-    return source in (Source.DRIVER, Source.WORKER) and Tag.JOB_ID in arrival.tags and not by_ray
+    by_ray = by_ray or Attr.EXCEPTION_TYPE in record.tags  # `why` tells of it more briefly.
+    return source in (Source.DRIVER, Source.WORKER) and Tag.JOB_ID in record.tags and not by_ray
 
 
-def _show(arrival: Arrival, terminal: Terminal) -> None:
-    tags = (str(arrival.tags.get(name, "-")) for name in _TAGS)
-    columns = _COLUMNS.format(*tags, SEVERITY_NAMES.get(arrival.severity, "-"))
-    text = (
-        f"[{arrival.event}] {arrival.tags.get(Attr.REASON, '')}" if arrival.event else arrival.body
-    )
+def _show(record: ReceivedRecord, terminal: Terminal) -> None:
+    tags = (str(record.tags.get(name, "-")) for name in _TAGS)
+    columns = _COLUMNS.format(*tags, SEVERITY_NAMES.get(record.severity, "-"))
+    text = f"[{record.event}] {record.tags.get(Attr.REASON, '')}" if record.event else record.body
     room = max(shutil.get_terminal_size((140, 0)).columns - len(columns), 40)
-    style = RED if arrival.severity >= ERROR else YELLOW if arrival.severity >= WARN else ""
+    style = RED if record.severity >= ERROR else YELLOW if record.severity >= WARN else ""
     for line in text.strip().splitlines():
         print(columns + terminal.paint(shortened(line, room), style))
         columns = " " * len(columns)

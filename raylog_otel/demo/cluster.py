@@ -20,7 +20,7 @@ from raylog_otel.node import sessions, usage
 
 WORKER_RESOURCE = "demo_worker"
 
-_PATIENCE_S = 300.0
+_TIMEOUT_S = 300.0
 _ADDRESSES = {"head": "127.0.0.2", "worker": "127.0.0.3"}  # Ray takes 127.0.0.1 for "find out".
 # The user's own Ray, backend and package index are none of the demo's business.
 # Without bytecode each of Ray's processes compiles Ray anew, and a raylet waits only 15 s for one.
@@ -33,12 +33,17 @@ _SIMULATED_TPU = {
     "TPU_ACCELERATOR_TYPE": "v6e-4",
 }
 
+_HEADROOM_BYTES = 2560 << 20  # The two nodes take over half of this.
+_HIGHEST_THRESHOLD = 0.9
+
 
 class DemoError(Exception):
-    pass
+    """The demo cannot go on. The message says why."""
 
 
 class Cluster:
+    """Starts and stops the two nodes, and runs jobs through Ray's Jobs API."""
+
     def __init__(self, folder: Path, endpoint: str) -> None:
         self._folder = folder
         self._python = thin_python(sys.executable, folder / "python")
@@ -95,44 +100,44 @@ class Cluster:
         return [(each, home / "tpu_logs") for home in homes for each in sessions.under(home)]
 
     def wait(self, done: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while not done():
             for name, node in self._nodes.items():
                 if node.poll() is not None:
                     last_lines = " ".join(self._output(name).splitlines()[-2:])
                     raise DemoError(f"Ray's {name} node has exited: {last_lines}")
             if time.monotonic() > deadline:
-                raise DemoError(f"waited {_PATIENCE_S:.0f} s for {what}")
+                raise DemoError(f"waited {_TIMEOUT_S:.0f} s for {what}")
             time.sleep(0.2)
 
     def stop(self) -> None:
         """As Kubernetes would. Each `ray start` exits once its emitter has sent the last lines."""
-        family = self._family()
+        processes = self._processes()
         try:
             for node in reversed(self._nodes.values()):
                 node.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     node.wait(30)
         finally:
-            self.kill(*family)
+            self.kill(*processes)
 
     def kill(self, *orphans: psutil.Process) -> None:
-        doomed = [*self._family(), *orphans]
-        for process in doomed:
+        processes = [*self._processes(), *orphans]
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         for node in self._nodes.values():
             node.wait()
         self._nodes.clear()
 
-    def _family(self) -> list[psutil.Process]:
+    def _processes(self) -> list[psutil.Process]:
         """Parents first. Those that a dead `ray start` left behind still have its home folder."""
-        family = []
+        processes = []
         for process in psutil.process_iter(["environ"]):
             if (process.info["environ"] or {}).get("HOME") == self._environ["HOME"]:
                 with suppress(psutil.NoSuchProcess):
-                    family += [process, *process.children(recursive=True)]
-        return family
+                    processes += [process, *process.children(recursive=True)]
+        return processes
 
     def _start(self, name: str, flags: list[str], extra: Mapping[str, str]) -> None:
         home = self._folder / name
@@ -184,14 +189,10 @@ def _free_ports(count: int) -> list[int]:
         return [server.getsockname()[1] for server in servers]
 
 
-_HEADROOM_BYTES = 2560 << 20  # The two nodes take over half of this.
-_HIGHEST = 0.9
-
-
 def low_threshold() -> float:
     """As a share of all memory, as Ray takes it. Call this before the nodes start."""
     cgroup = usage.cgroup_of(os.getpid())
     if not (memory := (cgroup and cgroup.outermost.memory()) or usage.machine_memory()):
-        return _HIGHEST
+        return _HIGHEST_THRESHOLD
     used, total = memory
-    return round(min((used + _HEADROOM_BYTES) / total, _HIGHEST), 4)
+    return round(min((used + _HEADROOM_BYTES) / total, _HIGHEST_THRESHOLD), 4)

@@ -3,6 +3,16 @@
 import subprocess
 from pathlib import Path
 
+_MAKE_VENV = """\
+import importlib.util, pathlib, site, sys, venv
+
+venv.create(sys.argv[1], symlinks=True, with_pip=not importlib.util.find_spec("pip"))
+folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
+(packages,) = pathlib.Path(sys.argv[1]).glob("lib/*/site-packages")
+lines = [f"import site; site.addsitedir({folder!a})\\n" for folder in folders]
+(packages / "borrowed.pth").write_text("".join(lines))
+"""
+
 
 def offline_environ(home: Path) -> dict[str, str]:
     """Prepares a home folder for Ray, and returns the variables to run it with."""
@@ -21,18 +31,11 @@ def offline_environ(home: Path) -> dict[str, str]:
     }
 
 
-_MAKE = """\
-import importlib.util, pathlib, site, sys, venv
-
-venv.create(sys.argv[1], symlinks=True, with_pip=not importlib.util.find_spec("pip"))
-lenders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
-(packages,) = pathlib.Path(sys.argv[1]).glob("lib/*/site-packages")
-lines = [f"import site; site.addsitedir({lender!a})\\n" for lender in lenders]
-(packages / "borrowed.pth").write_text("".join(lines))
-"""
-
-
 def thin_python(python: str | Path, folder: Path) -> Path:
-    """Makes the environment in `folder`, and returns its interpreter."""
-    subprocess.run([python, "-c", _MAKE, folder], check=True)
+    """Makes a virtual environment that uses the packages of another, and returns its interpreter.
+
+    For each `pip` runtime env, and each try at it, Ray copies the whole virtual environment that it
+    runs in. With Ray itself in there, that can take a minute.
+    """
+    subprocess.run([python, "-c", _MAKE_VENV, folder], check=True)
     return folder / "bin" / "python"

@@ -23,9 +23,12 @@ from raylog_otel.export.settings import ExportSettings
 from raylog_otel.records import Value
 from raylog_otel.schema import Attr
 
+_ENDPOINT_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
+_TRIES = 3
+
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class ReceivedRecord:
     time: int
     severity: int
     event: str
@@ -34,13 +37,15 @@ class Arrival:
 
 
 class Receiver(ThreadingTCPServer):
+    """Keeps each request twice: decoded to show, and as it came to forward."""
+
     daemon_threads = True
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests: list[bytes] = []
-        self.arrivals: list[Arrival] = []
+        self.records: list[ReceivedRecord] = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self) -> None:
@@ -57,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.arrivals.extend(list(_decode(request)))
+        self.server.records.extend(list(_decode(request)))
         self.server.requests.append(request)
         self.send_response(200)
         self.send_header("Content-Length", "0")
@@ -67,32 +72,32 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _decode(request: bytes) -> Iterator[Arrival]:
+def _decode(request: bytes) -> Iterator[ReceivedRecord]:
     for group in ExportLogsServiceRequest.FromString(request).resource_logs:
         resource = _mapping(group.resource.attributes)
         for record in (record for scope in group.scope_logs for record in scope.log_records):
             tags = resource | _mapping(record.attributes)
             event, body = str(tags.get(Attr.EVENT, "")), record.body.string_value
-            yield Arrival(record.time_unix_nano, record.severity_number, event, body, tags)
+            yield ReceivedRecord(record.time_unix_nano, record.severity_number, event, body, tags)
 
 
 def _mapping(pairs: Iterable[KeyValue]) -> dict[str, Value]:
     return {pair.key: value for pair in pairs for _, value in pair.value.ListFields()}
 
 
-_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
-_TRIES = 3
-
-
 def destination(endpoint: str) -> ExportSettings:
     """The protocol, headers and certificates come from the usual variables."""
-    given = {_VARIABLE: endpoint, "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "", "OTEL_LOGS_EXPORTER": ""}
+    given = {
+        _ENDPOINT_VARIABLE: endpoint,
+        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "",
+        "OTEL_LOGS_EXPORTER": "",
+    }
     if not clean(endpoint):
         raise SettingError("--endpoint is empty: use a URL such as http://localhost:4318")
     try:
         return settings.load(os.environ | given)
     except SettingError as error:
-        raise SettingError(str(error).replace(_VARIABLE, "--endpoint")) from None
+        raise SettingError(str(error).replace(_ENDPOINT_VARIABLE, "--endpoint")) from None
 
 
 def forward(requests: Sequence[bytes], to: ExportSettings) -> None:

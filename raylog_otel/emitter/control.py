@@ -21,19 +21,19 @@ log = logging.getLogger(__name__)
 
 STATUS, FLUSH = "status", "flush"
 SOCKET = "control.sock"
-_PATIENCE_S = 1.0  # For a caller to say its line, and to take the answer.
+_CALLER_TIMEOUT_S = 1.0  # For a caller to send its line, and to take the answer.
 
 
 class NotRunning(Exception):
     """No emitter listens in the folder, or it ended before it answered."""
 
 
-class Question:
-    """A command put to the emitter of a node's folder. Close it to withdraw it."""
+class Request:
+    """The caller's end of a command to the emitter of a node's folder. Close it to withdraw it."""
 
     def __init__(self, folder: Path, command: str) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(_PATIENCE_S)
+        self._socket.settimeout(_CALLER_TIMEOUT_S)
         self._received = b""
         try:
             with _short_path(folder) as path:
@@ -67,11 +67,11 @@ class Question:
 
 def ask(folder: Path, command: str, timeout_s: float) -> dict[str, Any]:
     """Raises NotRunning, TimeoutError, or PermissionError for another user's emitter."""
-    question = Question(folder, command)
+    request = Request(folder, command)
     try:
-        answer = question.answer(timeout_s)
+        answer = request.answer(timeout_s)
     finally:
-        question.close()
+        request.close()
     if answer is None:
         raise TimeoutError
     return answer
@@ -79,7 +79,7 @@ def ask(folder: Path, command: str, timeout_s: float) -> dict[str, Any]:
 
 def listening(folder: Path) -> bool:
     try:
-        Question(folder, "").close()
+        Request(folder, "").close()
     except NotRunning:
         return False
     except TimeoutError:
@@ -115,7 +115,7 @@ class Call:
 
 
 class Control:
-    """The emitter's end. Hold the folder's lock first, since this replaces an earlier socket."""
+    """Listens for commands. Hold the folder's lock first, since this replaces an earlier socket."""
 
     def __init__(self, folder: Path, wake: Callable[[], None]) -> None:
         self._wake = wake
@@ -150,7 +150,7 @@ class Control:
                 continue
             command = ""
             with suppress(OSError):
-                connection.settimeout(_PATIENCE_S)
+                connection.settimeout(_CALLER_TIMEOUT_S)
                 command = connection.recv(64).decode(errors="replace").strip()
             if command in (STATUS, FLUSH):
                 self._calls.append(Call(command, connection))

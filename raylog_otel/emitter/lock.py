@@ -1,4 +1,4 @@
-"""An emitter's place as the one emitter of a node: its lock, its record and its control socket."""
+"""Keeps a node to one emitter, which also owns the node's saved state and control socket."""
 
 import time
 from collections.abc import Callable
@@ -13,10 +13,12 @@ from raylog_otel.node.identity import Node
 
 
 class LockTaken(SettingError):
-    pass
+    """Another emitter serves this node."""
 
 
 class EmitterLock:
+    """Holds a node's state folder, and keeps its node.json up to date. Raises LockTaken."""
+
     def __init__(self, reader: SessionReader, wake: Callable[[], None]) -> None:
         self.reader = reader
         self.folder = reader.state.node(reader.node.node_id)
@@ -47,7 +49,7 @@ class EmitterLock:
 
     @property
     def outdated(self) -> bool:
-        """Whether the feed has moved on to another node."""
+        """Whether the reader has moved on to another node."""
         return self.reader.node.node_id != self.node.node_id
 
     def update(self) -> None:

@@ -1,4 +1,4 @@
-"""One thread's line to the backend: fresh headers, no secret in a reply, renewed now and then."""
+"""One thread's connection to the backend, whichever transport the settings name."""
 
 import random
 import time
@@ -14,6 +14,8 @@ LIFETIME_S = 120.0
 
 
 class Transport(Protocol):
+    """HTTP, gRPC or the console."""
+
     def post(self, build: Callable[[], bytes], headers: Mapping[str, str]) -> Reply:
         """Sends one Export request, connecting first if need be."""
 
@@ -21,6 +23,8 @@ class Transport(Protocol):
 
 
 class Connection:
+    """Reads the headers for each request, hides secrets in replies, and reconnects now and then."""
+
     def __init__(self, settings: ExportSettings) -> None:
         self._settings = settings
         self._transport: Transport | None = None

@@ -15,6 +15,9 @@ from raylog_otel.export.encode import Block
 from raylog_otel.export.reply import REFUSALS, Reply, Verdict
 from raylog_otel.records import MAX_REQUEST_RECORDS
 
+# The search for bad records ends soon if all are bad, and goes on while it saves good ones.
+FIRST_SPLITS, SPLITS_FOR_EACH_SUCCESS, MAX_SPLITS = 64, 2, 512
+
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
@@ -29,7 +32,7 @@ class Receipt:
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    """Times are seconds since the epoch, or None for never."""
+    """How sending goes. Times are seconds since the epoch, or None for never."""
 
     last_success: float | None = None
     failing_since: float | None = None  # None again after the next success.
@@ -40,7 +43,7 @@ class Health:
 
 
 @dataclass(slots=True)
-class Tally:
+class PendingReceipt:
     """A ticket's receipt so far."""
 
     ticket: int
@@ -58,20 +61,20 @@ class Tally:
 class Piece:
     """Consecutive records of one ticket."""
 
-    tally: Tally
+    pending: PendingReceipt
     block: Block
     size: int  # The most that it adds to a request.
 
     @classmethod
-    def of(cls, tally: Tally, block: Block) -> "Piece":
-        return cls(tally, block, encode.overhead(block) + len(block.records))
+    def of(cls, pending: PendingReceipt, block: Block) -> "Piece":
+        return cls(pending, block, encode.overhead(block) + len(block.records))
 
     def __len__(self) -> int:
         return len(self.block.sizes)
 
     def cut(self, count: int) -> tuple["Piece", "Piece"]:
         first, rest = self.block.cut(count)
-        return Piece.of(self.tally, first), Piece.of(self.tally, rest)
+        return Piece.of(self.pending, first), Piece.of(self.pending, rest)
 
     def fitting(self, size: int) -> int:
         """How many of the first records fit in `size` bytes."""
@@ -121,47 +124,45 @@ class Payload:
         return encode.request(piece.block for piece in self._pieces)
 
     def settle(self, rejected: int, reason: str) -> Iterator[Receipt]:
-        """Books the outcome, and yields the receipts that it completes.
+        """Counts the outcome, and yields the receipts that it completes.
 
         A partial success does not say which records it left out. The largest pieces stand in, and
         negative tickets last, since nobody is told of their loss.
         """
-        for piece in sorted(self._pieces, key=lambda each: (each.tally.ticket < 0, -len(each))):
-            tally, lost = piece.tally, min(rejected, len(piece))
+        for piece in sorted(self._pieces, key=lambda each: (each.pending.ticket < 0, -len(each))):
+            pending, lost = piece.pending, min(rejected, len(piece))
             rejected -= lost
-            tally.sent += len(piece) - lost
+            pending.sent += len(piece) - lost
             if lost:
                 size = piece.size - encode.overhead(piece.block)
-                tally.rejected += lost
-                tally.rejected_bytes += size * lost // len(piece)
-                tally.reason = reason
-            if tally.sent + tally.rejected == tally.records:
-                yield tally.receipt()
-
-
-# The search for bad records ends soon if all are bad, and goes on while it saves good ones.
-FIRST_SPLITS, SPLITS_FOR_EACH_SUCCESS, MAX_SPLITS = 64, 2, 512
+                pending.rejected += lost
+                pending.rejected_bytes += size * lost // len(piece)
+                pending.reason = reason
+            if pending.sent + pending.rejected == pending.records:
+                yield pending.receipt()
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """Retries a payload, and halves it to find the records that the backend refuses."""
+
     send: Callable[[Payload], Reply]  # Waits out any back-off first, as does `probe`.
     probe: Callable[[], Reply]
     size_limit: Callable[[], int]
     settle: Callable[[Payload, int, str], None]  # With the number rejected, and why.
 
-    def deliver(self, load: Payload) -> None:
-        parts = [load]
-        while refused := self._sift(parts):
+    def deliver(self, payload: Payload) -> None:
+        parts = [payload]
+        while refused := self._bisect(parts):
             if self._backend_takes_records():
                 for part, reply in refused:
                     self.settle(part, part.count, reply.cause)
                 return
             parts = [part for part, _ in refused]
 
-    def _sift(self, loads: list[Payload]) -> list[tuple[Payload, Reply]]:
+    def _bisect(self, payloads: list[Payload]) -> list[tuple[Payload, Reply]]:
         """Delivers what the backend takes, and returns the rest."""
-        parts, refused = deque(loads), []
+        parts, refused = deque(payloads), []
         probed, splits, allowed = False, 0, FIRST_SPLITS
         while parts:
             part = parts.popleft()

@@ -176,6 +176,7 @@ def _high_bits(page: int) -> bytes:
     return bytes([*(page >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), page >> 28, 0x09])
 
 
+# These follow the functions that compute them.
 _fixed64 = struct.Struct("<Q").pack
 _BODY_HEADS = _Table(_body_head)
 # These two take a record's size less what is the same in all: its offset and its time.

@@ -40,7 +40,7 @@ class GrpcTransport:
         try:
             response = export(body, timeout=settings.timeout_s, metadata=tuple(headers.items()))
         except grpc.RpcError as error:
-            return _judge(error, settings)
+            return _reply_for(error, settings)
         rejected, message = partial_success(response)
         return Reply(Verdict.ACCEPTED, quote=message, rejected=rejected, wire_bytes=len(body))
 
@@ -70,7 +70,7 @@ class GrpcTransport:
         return grpc.secure_channel(target, credentials, options, compression)
 
 
-def _judge(error: grpc.RpcError, settings: ExportSettings) -> Reply:
+def _reply_for(error: grpc.RpcError, settings: ExportSettings) -> Reply:
     code, details, retry_after_s = error.code().name, error.details() or "", _retry_after(error)
     verdict, what, fix = Verdict.FAILED, "backend failed", "check the backend"
     check = f"check that {settings.url_variable} is an OTLP port for gRPC (4317)"

@@ -58,7 +58,7 @@ class SizeLimit:
         self.bytes = MAX_REQUEST_BYTES
         self._fixed_until = 0.0
         self._successes = 0
-        self._patience = 1  # Successes before the limit doubles.
+        self._successes_to_grow = 1
         self._grown = False
 
     def refused(self, size: int, now: float) -> None:
@@ -68,15 +68,15 @@ class SizeLimit:
 
     def keeps_failing(self, size: int) -> None:
         if self._grown and self.bytes < MAX_REQUEST_BYTES:  # Then it was the size, not an outage.
-            self._patience = min(8 * self._patience, 512)
+            self._successes_to_grow = min(8 * self._successes_to_grow, 512)
         self.bytes = min(self.bytes, size // 2)
         self._successes, self._grown = 0, False
 
     def succeeded(self, now: float) -> None:
         self._successes += 1
         if self.bytes == MAX_REQUEST_BYTES:
-            self._patience = 1
-        elif self._successes >= self._patience and now >= self._fixed_until:
+            self._successes_to_grow = 1
+        elif self._successes >= self._successes_to_grow and now >= self._fixed_until:
             self.bytes = min(2 * self.bytes, MAX_REQUEST_BYTES)
             self._successes, self._grown = 0, True
 

@@ -10,8 +10,21 @@ from urllib.parse import parse_qsl, quote, unquote
 
 from raylog_otel.export.settings import ExportSettings, basic_authorization
 
+KEY_FIX = "set OTEL_EXPORTER_OTLP_LOGS_HEADERS or RAYLOG_OTEL_HEADERS_FILE"
+TLS_FIX = (
+    "check http:// or https:// in the endpoint; for a private CA set "
+    "OTEL_EXPORTER_OTLP_CERTIFICATE, and for a client certificate "
+    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
+)
+TIMEOUT_FIX = "check the backend, or raise OTEL_EXPORTER_OTLP_TIMEOUT, which is in milliseconds"
+
+_LONGEST_QUOTE = 300
+_SECRET_RUN = 6  # A backend may quote only the start of a key, so any run this long is hidden.
+
 
 class Verdict(Enum):
+    """What a reply means for the records of its request."""
+
     ACCEPTED = auto()
     UNREACHABLE = auto()  # Nothing was sent.
     FAILED = auto()  # It may pass later, or in smaller requests.
@@ -24,6 +37,8 @@ REFUSALS = (Verdict.REFUSED, Verdict.TOO_LARGE)
 
 
 class Reply(NamedTuple):
+    """The outcome of one request, in the same form for every transport."""
+
     verdict: Verdict
     what: str = ""  # What happened, and to what.
     fix: str = ""
@@ -41,15 +56,6 @@ class Reply(NamedTuple):
         return f"{self.cause}; nothing is lost, {self.fix or 'and it will be sent again'}"
 
 
-KEY_FIX = "set OTEL_EXPORTER_OTLP_LOGS_HEADERS or RAYLOG_OTEL_HEADERS_FILE"
-TLS_FIX = (
-    "check http:// or https:// in the endpoint; for a private CA set "
-    "OTEL_EXPORTER_OTLP_CERTIFICATE, and for a client certificate "
-    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
-)
-TIMEOUT_FIX = "check the backend, or raise OTEL_EXPORTER_OTLP_TIMEOUT, which is in milliseconds"
-
-
 def partial_success(body: bytes) -> tuple[int, str]:
     """The rejected count and the message of an Export response; that of metrics has this shape."""
     if body in (b"", b"\n\0"):  # Nearly every reply, and no reason to load protobuf.
@@ -64,28 +70,24 @@ def partial_success(body: bytes) -> tuple[int, str]:
     return max(partial.rejected_log_records, 0), partial.error_message
 
 
-_LONGEST = 300
-_RUN = 6  # A backend may quote only the start of a key, so any run this long is hidden.
-
-
 def quoted(text: str, settings: ExportSettings, headers: Mapping[str, str]) -> str:
     """`text`, less the values of `headers` and the passwords in the settings."""
-    text = text[: 4 * _LONGEST]
+    text = text[: 4 * _LONGEST_QUOTE]
     hidden = bytearray(len(text))
     for secret in filter(None, _secrets(settings, headers)):
-        if len(secret) < _RUN:
+        if len(secret) < _SECRET_RUN:
             for match in re.finditer(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", text):
                 hidden[match.start() : match.end()] = b"\1" * len(secret)
         else:
-            for start in range(len(text) - _RUN + 1):
-                if text[start : start + _RUN] in secret:
-                    hidden[start : start + _RUN] = b"\1" * _RUN
+            for start in range(len(text) - _SECRET_RUN + 1):
+                if text[start : start + _SECRET_RUN] in secret:
+                    hidden[start : start + _SECRET_RUN] = b"\1" * _SECRET_RUN
     shown = "".join(
         "\0" if hide else character if character.isprintable() else " "
         for character, hide in zip(text, hidden, strict=True)
     )
     shown = " ".join(re.sub("\0+", "***", shown).split())
-    return shown if len(shown) <= _LONGEST else shown[:_LONGEST] + "..."
+    return shown if len(shown) <= _LONGEST_QUOTE else shown[:_LONGEST_QUOTE] + "..."
 
 
 def _secrets(settings: ExportSettings, headers: Mapping[str, str]) -> Iterator[str]:

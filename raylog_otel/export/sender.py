@@ -1,5 +1,7 @@
 """Sends records on threads of its own, and hands back a receipt for each ticket.
 
+A ticket is the number that the caller gives to one submission of records.
+
 A worker is a thread with a connection, and delivers one request at a time. One worker is enough
 until a whole request is waiting, so records arrive in order unless there is a backlog.
 """
@@ -14,7 +16,7 @@ from queue import Empty, SimpleQueue
 
 from raylog_otel.export import encode
 from raylog_otel.export.connection import LIFETIME_S, Connection
-from raylog_otel.export.delivery import Delivery, Health, Payload, Piece, Receipt, Tally
+from raylog_otel.export.delivery import Delivery, Health, Payload, PendingReceipt, Piece, Receipt
 from raylog_otel.export.encode import Block
 from raylog_otel.export.pacing import MAX_IN_FLIGHT, Backoff, SizeLimit
 from raylog_otel.export.reply import REFUSALS, Reply, Verdict
@@ -24,10 +26,14 @@ from raylog_otel.records import MAX_REQUEST_BYTES, MAX_REQUEST_RECORDS
 log = logging.getLogger(__name__)
 
 _REPEAT_WARNING_S = 300.0
-_BLIP_S = 5.0
+_SHORT_OUTAGE_S = 5.0
+
+_Worker = SimpleQueue[Payload | None]  # A worker is known by its inbox. None tells it to end.
 
 
-class Monitor:
+class HealthMonitor:
+    """Keeps the figures of `Health`, and logs each kind of failure at a limited rate."""
+
     def __init__(self) -> None:
         self._last_success: float | None = None
         self._failing_since: float | None = None
@@ -53,7 +59,7 @@ class Monitor:
             self._error = reply.advice, now
             self._warn(reply.verdict, reply.advice)
         self._failing_since = (since or now) if failing else None
-        if since and not failing and now - since > _BLIP_S:
+        if since and not failing and now - since > _SHORT_OUTAGE_S:
             log.info("sending again after %.0f s", now - since)
             self._warned_at.clear()
         return bool(since and not failing)
@@ -68,15 +74,15 @@ class Monitor:
             log.warning("%s", message)
 
 
-_Worker = SimpleQueue[Payload | None]  # A worker is known by its inbox. None tells it to end.
-
-
 class _Closed(Exception):
-    pass
+    """Ends a worker's thread once the sender is closed."""
 
 
 class Sender:
-    """`wake` and `probe` are called from the workers; `probe` gives one small, fresh record."""
+    """Queues encoded records, and hands them to its workers as the back-off allows.
+
+    `wake` and `probe` are called from the workers; `probe` gives one small, fresh record.
+    """
 
     def __init__(
         self, settings: ExportSettings, wake: Callable[[], None], probe: Callable[[], Block]
@@ -89,20 +95,20 @@ class Sender:
         self._idle: list[_Worker] = []
         self._receipts: list[Receipt] = []
         self._backoff, self._limit = Backoff(), SizeLimit()
-        self._monitor = Monitor()
+        self._monitor = HealthMonitor()
         self._closed = False
 
-    def submit(self, parcels: Sequence[tuple[int, Sequence[Block]]]) -> None:
+    def submit(self, submissions: Sequence[tuple[int, Sequence[Block]]]) -> None:
         """Queues the blocks of each ticket. Never blocks. Negative tickets are for own records."""
         with self._changed:
-            for ticket, blocks in parcels:
-                tally = Tally(ticket, sum(len(block.sizes) for block in blocks))
-                if not tally.records:
-                    self._receipts.append(tally.receipt())
+            for ticket, blocks in submissions:
+                pending = PendingReceipt(ticket, sum(len(block.sizes) for block in blocks))
+                if not pending.records:
+                    self._receipts.append(pending.receipt())
                     self._wake()
                 for block in blocks:
                     if block.records:
-                        self._waiting.add(Piece.of(tally, block))
+                        self._waiting.add(Piece.of(pending, block))
             self._dispatch()
 
     def has_room(self) -> bool:
@@ -166,7 +172,7 @@ class Sender:
                 settle=self._settle,
             )
             while True:
-                delivery.deliver(_next_load(worker, connection))
+                delivery.deliver(_next_payload(worker, connection))
                 with self._changed:
                     self._busy.remove(worker)
                     self._idle.append(worker)
@@ -174,8 +180,8 @@ class Sender:
                     self._changed.notify_all()
                 self._wake()
 
-    def _send(self, worker: _Worker, connection: Connection, load: Payload | None) -> Reply:
-        """Sends a load, or else a probe, as soon as it is this worker's turn."""
+    def _send(self, worker: _Worker, connection: Connection, payload: Payload | None) -> Reply:
+        """Sends a payload, or else a probe, as soon as it is this worker's turn."""
         with self._changed:
             while not self._closed:
                 pause_s = self._backoff.resume_at - time.monotonic()
@@ -185,23 +191,25 @@ class Sender:
             else:
                 raise _Closed
             round = self._backoff.round
-        reply = connection.post(load.body if load else lambda: encode.request([self._probe()]))
+        reply = connection.post(
+            payload.body if payload else lambda: encode.request([self._probe()])
+        )
         with self._changed:
             if self._closed:
                 raise _Closed
-            self._pace(reply, load, round)
-            if self._monitor.note(reply, probe=not load, failing=bool(self._backoff.failures)):
+            self._pace(reply, payload, round)
+            if self._monitor.note(reply, probe=not payload, failing=bool(self._backoff.failures)):
                 self._wake()
             self._changed.notify_all()
         return reply
 
-    def _pace(self, reply: Reply, load: Payload | None, round: int) -> None:
+    def _pace(self, reply: Reply, payload: Payload | None, round: int) -> None:
         now, verdict = time.monotonic(), reply.verdict
-        divisible = load.size if load and load.count > 1 else 0
+        divisible = payload.size if payload and payload.count > 1 else 0
         if verdict is Verdict.ACCEPTED:
             self._backoff.succeeded(round)
             self._limit.succeeded(now)
-        elif verdict in REFUSALS and load:
+        elif verdict in REFUSALS and payload:
             if verdict is Verdict.TOO_LARGE and divisible:
                 self._limit.refused(divisible, now)
         else:
@@ -211,9 +219,9 @@ class Sender:
             elif verdict is Verdict.FAILED and divisible and self._backoff.failures > 1:
                 self._limit.keeps_failing(divisible)
 
-    def _settle(self, load: Payload, rejected: int, reason: str) -> None:
+    def _settle(self, payload: Payload, rejected: int, reason: str) -> None:
         with self._changed:
-            self._receipts += load.settle(rejected, reason)
+            self._receipts += payload.settle(rejected, reason)
             if rejected:
                 self._monitor.gave_up(reason)
 
@@ -224,12 +232,12 @@ def _most_workers(settings: ExportSettings) -> int:
     return 6 if settings.protocol == "grpc" else MAX_IN_FLIGHT  # grpc keeps copies of a request.
 
 
-def _next_load(worker: _Worker, connection: Connection) -> Payload:
+def _next_payload(worker: _Worker, connection: Connection) -> Payload:
     try:
-        load = worker.get(timeout=LIFETIME_S)
+        payload = worker.get(timeout=LIFETIME_S)
     except Empty:
         connection.close()
-        load = worker.get()
-    if load is None:
+        payload = worker.get()
+    if payload is None:
         raise _Closed
-    return load
+    return payload

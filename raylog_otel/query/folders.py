@@ -100,7 +100,7 @@ class FolderReader:
         self._scratch.cleanup()
 
     def _read_all(self, now: float) -> Iterator[Batch]:
-        for log in sorted(self._unread, key=_turn):
+        for log in sorted(self._unread, key=_read_order):
             yield from self._read(log, now)
         self._unread = {log for log in self._unread if log.unread}
 
@@ -127,16 +127,16 @@ class FolderReader:
             yield from step.batches
 
 
-def _turn(log: Log) -> tuple[int, str]:
+def _read_order(log: Log) -> tuple[int, str]:
     return _READ_ORDER.get(files.describe(log.name).kind, len(_READ_ORDER)), log.name
 
 
 class Folders:
-    """Each question is a pass over the files, so nothing is kept that was not asked for."""
+    """A `Store` over session folders. Each read is a pass that keeps only what was asked for."""
 
     def __init__(self, folders: Sequence[Settings]) -> None:
         self._folders = {sessions.locate(settings): settings for settings in folders}
-        self._ids = _Ids()
+        self._ids = _JobIdIndex()
         self._placements: set[tuple[str, ...]] = set()
         self._workers: dict[str, set[tuple[str, ...]]] = defaultdict(set)  # Tags, by log.
         self._registered: set[str] = set()
@@ -145,7 +145,9 @@ class Folders:
 
     def read(self, queries: Sequence[Query]) -> Iterator[Entry]:
         with ExitStack() as stack:
-            yield from self._pass(self._open(stack, live=False), queries, self._of_others(queries))
+            yield from self._pass(
+                self._open(stack, live=False), queries, self._logs_of_other_jobs(queries)
+            )
 
     def follow(self, queries: Sequence[Query]) -> Iterator[Iterator[Entry]]:
         with ExitStack() as stack:
@@ -183,7 +185,7 @@ class Folders:
             readers.append(stack.enter_context(closing(reader)))
         return readers
 
-    def _of_others(self, queries: Sequence[Query]) -> set[str]:
+    def _logs_of_other_jobs(self, queries: Sequence[Query]) -> set[str]:
         """The workers' logs in which an earlier pass found only jobs that are not asked for."""
 
         @cache
@@ -228,8 +230,8 @@ class Folders:
             self._registered.update(each[1].decode() for each in found if each)
 
 
-class _Ids:
-    """Only the driver's node knows from its files which job id goes with which submission."""
+class _JobIdIndex:
+    """Pairs job ids with submission ids, which only the files of the driver's node do."""
 
     def __init__(self) -> None:
         self._submissions: dict[tuple[str, str], str] = {}

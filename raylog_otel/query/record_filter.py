@@ -14,8 +14,12 @@ from raylog_otel.query.store import Query, without_repeats
 from raylog_otel.records import Attributes, Entry, Record, RecordFields
 from raylog_otel.schema import Attr
 
+Line = tuple[int, int, str]  # Time, offset and body.
+
 
 class RecordFilter:
+    """Takes records in any order, and gives back by time those that fit a query."""
+
     def __init__(self, queries: Sequence[Query]) -> None:
         self._queries = queries
         self._sorter = RecordSorter()
@@ -93,9 +97,6 @@ def _of_record(fields: RecordFields) -> dict[str, str]:
     return as_fields({**fields.attributes, **others})
 
 
-Line = tuple[int, int, str]  # Time, offset and body.
-
-
 def scratch_database(schema: str) -> sqlite3.Connection:
     """It spills into a private file under TMPDIR that has no name, and so is never left behind."""
     database = sqlite3.connect("")
@@ -104,28 +105,31 @@ def scratch_database(schema: str) -> sqlite3.Connection:
 
 
 class RecordSorter:
+    """Sorts more records than fit in memory. Records that share their fields store them once."""
+
     def __init__(self) -> None:
         self._database = scratch_database(
-            "CREATE TABLE labels (severity, fields); CREATE TABLE lines (label, time, at, body)"
+            "CREATE TABLE field_sets (severity, fields);"
+            "CREATE TABLE lines (field_set, time, at, body)"
         )
 
     def add(self, severity: int, fields: Mapping[str, str], lines: Sequence[Line]) -> None:
         row = (severity, orjson.dumps(fields))
-        label = self._database.execute("INSERT INTO labels VALUES (?, ?)", row).lastrowid
+        field_set = self._database.execute("INSERT INTO field_sets VALUES (?, ?)", row).lastrowid
         self._database.executemany(
-            "INSERT INTO lines VALUES (?, ?, ?, ?)", [(label, *line) for line in lines]
+            "INSERT INTO lines VALUES (?, ?, ?, ?)", [(field_set, *line) for line in lines]
         )
 
     def sorted(self) -> Iterator[Entry]:
-        label_of = lru_cache(maxsize=4096)(self._label)
-        rows = self._database.execute("SELECT label, time, at, body FROM lines ORDER BY time")
-        for label, time, offset, body in rows:
-            yield Entry(time, body, *label_of(label), offset)
+        fields_of = lru_cache(maxsize=4096)(self._field_set)
+        rows = self._database.execute("SELECT field_set, time, at, body FROM lines ORDER BY time")
+        for field_set, time, offset, body in rows:
+            yield Entry(time, body, *fields_of(field_set), offset)
 
     def close(self) -> None:
         self._database.close()
 
-    def _label(self, number: int) -> tuple[int, Mapping[str, str]]:
-        found = self._database.execute("SELECT * FROM labels WHERE rowid = ?", (number,))
+    def _field_set(self, number: int) -> tuple[int, Mapping[str, str]]:
+        found = self._database.execute("SELECT * FROM field_sets WHERE rowid = ?", (number,))
         severity, fields = found.fetchone()
         return severity, orjson.loads(fields)

@@ -12,6 +12,8 @@ from raylog_otel.schema import Attr, Event
 
 @dataclass(frozen=True, slots=True)
 class Environment:
+    """What one runtime env cost, over all jobs that used it."""
+
     hash: str
     jobs: int
     installs: int

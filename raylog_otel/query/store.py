@@ -39,6 +39,8 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """Which records are wanted. A record must meet every condition."""
+
     clauses: tuple[tuple[Match, ...], ...] = ()  # In each clause, some match must fit.
     min_severity: int = 0
     text: str = ""  # Somewhere in the body.
@@ -76,6 +78,8 @@ class Query:
 
 
 class Store(Protocol):
+    """A source of records: session folders or a backend."""
+
     def read(self, queries: Sequence[Query]) -> Iterator[Entry]:
         """The records that fit any of the queries, each once, oldest first."""
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raylog_otel.export.delivery import Payload, Piece, Receipt, Tally
+from raylog_otel.export.delivery import Payload, PendingReceipt, Piece, Receipt
 from raylog_otel.export.encode import encode
 from raylog_otel.records import PLAIN, Batch, Record
 from tests.support.receiver import decode
@@ -18,7 +18,7 @@ def test_requests_keep_their_limits_and_hold_every_record_once_in_order(tickets,
     for ticket, lengths in enumerate(tickets):
         records = [Record(n, 1, PLAIN, b"x" * length) for n, length in enumerate(lengths)]
         block = encode(Batch({"ticket": ticket}, {}, records), 1)
-        waiting.add(Piece.of(Tally(ticket, len(records)), block))
+        waiting.add(Piece.of(PendingReceipt(ticket, len(records)), block))
         expected += [(ticket, length) for length in lengths]
 
     found, receipts = [], []
@@ -39,5 +39,5 @@ def test_requests_keep_their_limits_and_hold_every_record_once_in_order(tickets,
 
 def test_a_partial_success_is_booked_to_a_log_before_the_emitters_own_records():
     block = encode(Batch({}, {}, [Record(0, 1, PLAIN, b"x")]), 1)
-    request = Payload(Piece.of(Tally(ticket, 1), block) for ticket in (-1, 2, -3))
+    request = Payload(Piece.of(PendingReceipt(ticket, 1), block) for ticket in (-1, 2, -3))
     assert [receipt.ticket for receipt in request.settle(1, "why") if receipt.rejected] == [2]

@@ -14,10 +14,15 @@ from raylog_otel.tail.files import Log, Loss
 from raylog_otel.tail.reading import Advance
 from raylog_otel.tail.tailer import Tailer
 
+MOST_UNSAVED_BYTES = 4 * 1024 * 1024
+_MOST_OWN_BATCHES = 1000
+_MOST_LOSSES = 100
+_EVENT = attrgetter("fields.event")
+
 
 @dataclass(slots=True)
 class Progress:
-    """Counts run from the emitter's start."""
+    """How far shipping has come. Counts run from the emitter's start."""
 
     backlog_bytes: int = 0  # Written, and not yet acknowledged.
     files: int = 0
@@ -33,14 +38,10 @@ class Progress:
     oldest_sent_ns: int | None = None  # The time of the oldest record of a log.
 
 
-MOST_UNSAVED_BYTES = 4 * 1024 * 1024
-_MOST_OWN_BATCHES = 1000
-_MOST_LOSSES = 100
-_EVENT = attrgetter("fields.event")
-
-
 @dataclass(slots=True)
 class _PendingChunk:
+    """A chunk that was read, and whose offset cannot be saved yet."""
+
     tailer: Tailer
     advance: Advance
     size: int
@@ -49,6 +50,8 @@ class _PendingChunk:
 
 
 class Outbox:
+    """Encodes batches for the sender, and advances each log's offset as its receipts come."""
+
     def __init__(self, sender: Sender) -> None:
         self.progress = Progress()
         self._sender = sender

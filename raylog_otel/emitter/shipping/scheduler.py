@@ -16,9 +16,17 @@ from raylog_otel.tail.files import File, Log
 from raylog_otel.tail.reading import Reading
 from raylog_otel.tail.tailer import Tailer
 
-LEAD_NS = 30 * 60 * 10**9
+if TYPE_CHECKING:
+    from raylog_otel.pipeline import Pipeline
 
 Item = TypeVar("Item", bound=Hashable)
+
+LEAD_NS = 30 * 60 * 10**9  # How far a log may run ahead of the oldest backlog.
+
+_PEEK_BYTES = 4096
+_SHORTEST_WAIT_S = 0.05
+_LEAST_TURN_BYTES = 4096  # What a turn costs beside its bytes.
+_KEPT_NS = 7 * 24 * 3600 * 10**9  # Backends refuse older lines by default, in any order.
 
 
 class ReadScheduler(Generic[Item]):
@@ -31,9 +39,9 @@ class ReadScheduler(Generic[Item]):
     def __init__(self) -> None:
         self.horizon: float = math.inf  # No line later than this may be sent yet.
         self._times: dict[Item, float] = {}  # Of each queued log's next line.
-        self._light: deque[Item] = deque()
-        self._heavy: deque[Item] = deque()
-        self._light_bytes = 0
+        self._small: deque[Item] = deque()  # Logs with less than a chunk to read.
+        self._large: deque[Item] = deque()
+        self._small_bytes = 0
         self._early: list[tuple[float, int, Item]] = []  # A heap of those beyond the horizon.
         self._order = itertools.count()
         self._oldest = math.inf  # No log in the two queues is older.
@@ -43,7 +51,7 @@ class ReadScheduler(Generic[Item]):
         return item in self._times
 
     def __bool__(self) -> bool:
-        return bool(self._light or self._heavy)
+        return bool(self._small or self._large)
 
     @property
     def held_back(self) -> bool:
@@ -53,54 +61,47 @@ class ReadScheduler(Generic[Item]):
     def add(self, item: Item, time_ns: float, unread: int) -> None:
         """A time of minus infinity lets a log take its turns without holding others back."""
         self._times[item] = time_ns
-        self._note(time_ns)
-        (self._light if unread < CHUNK_BYTES else self._heavy).append(item)
+        self._track_oldest(time_ns)
+        (self._small if unread < CHUNK_BYTES else self._large).append(item)
 
     def set_horizon(self, others_ns: list[float], now_ns: int) -> None:
         """`others_ns` are the times of lines that are neither queued here nor acknowledged."""
         # Going through 200,000 queued logs each round would cost more than shipping them.
-        if self._taken * 16 >= len(self._light) + len(self._heavy):
-            queued = map(self._times.__getitem__, itertools.chain(self._light, self._heavy))
+        if self._taken * 16 >= len(self._small) + len(self._large):
+            queued = map(self._times.__getitem__, itertools.chain(self._small, self._large))
             self._oldest, self._taken = min(filter(math.isfinite, queued), default=math.inf), 0
         times = [*others_ns, self._oldest, *(time_ns for time_ns, _, _ in self._early[:1])]
         oldest = min(filter(math.isfinite, times), default=math.inf)
         self.horizon = oldest + LEAD_NS if oldest < now_ns - LEAD_NS else math.inf
         while self._early and self._early[0][0] <= self.horizon:
             time_ns, _, item = heapq.heappop(self._early)
-            self._note(time_ns)
-            self._heavy.append(item)
+            self._track_oldest(time_ns)
+            self._large.append(item)
 
     def take(self) -> tuple[Item, float] | None:
-        """Logs with little to say go first, but together they get no more than a busy one."""
+        """Logs with little to read go first, but together they get no more than a busy one."""
         while self:
             self._taken += 1
-            if self._light and (self._light_bytes < CHUNK_BYTES or not self._heavy):
-                item = self._light.popleft()
+            if self._small and (self._small_bytes < CHUNK_BYTES or not self._large):
+                item = self._small.popleft()
             else:
-                item, self._light_bytes = self._heavy.popleft(), -CHUNK_BYTES
+                item, self._small_bytes = self._large.popleft(), -CHUNK_BYTES
             if self._times[item] <= self.horizon:
                 return item, self._times.pop(item)
             heapq.heappush(self._early, (self._times[item], next(self._order), item))
         return None
 
     def charge(self, count: int) -> None:
-        self._light_bytes += count
+        self._small_bytes += count
 
-    def _note(self, time_ns: float) -> None:
+    def _track_oldest(self, time_ns: float) -> None:
         if math.isfinite(time_ns):
             self._oldest = min(self._oldest, time_ns)
 
 
-if TYPE_CHECKING:
-    from raylog_otel.pipeline import Pipeline
-
-_PEEK_BYTES = 4096
-_SHORTEST_WAIT_S = 0.05
-_LEAST_TURN_BYTES = 4096  # What a turn costs beside its bytes.
-_KEPT_NS = 7 * 24 * 3600 * 10**9  # Backends refuse older lines by default, in any order.
-
-
 class _Wait(NamedTuple):
+    """A log whose last record is unfinished: when to read it again, and that record's time."""
+
     until: float
     time_ns: float
 
@@ -164,7 +165,7 @@ class Session:
             self._enqueue(log)
         self._move_horizon()
         while budget > 0 and self._outbox.has_room() and (turn := self._scheduler.take()):
-            cost = max(self._serve(*turn, now), _LEAST_TURN_BYTES)
+            cost = max(self._read_chunk(*turn, now), _LEAST_TURN_BYTES)
             self._scheduler.charge(cost)
             budget -= cost
         if self._scheduler.held_back:
@@ -193,7 +194,7 @@ class Session:
             time_ns = -math.inf  # Going first would not save it.
         self._scheduler.add(log, time_ns, log.unread)
 
-    def _serve(self, log: Log, time_ns: float, now: float) -> int:
+    def _read_chunk(self, log: Log, time_ns: float, now: float) -> int:
         reading = self.tailer.read(log, CHUNK_BYTES)
         if reading is None:
             return 0

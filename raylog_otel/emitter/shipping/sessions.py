@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from raylog_otel.config import Settings
-from raylog_otel.emitter.control import FLUSH, NotRunning, Question
+from raylog_otel.emitter.control import FLUSH, NotRunning, Request
 from raylog_otel.emitter.shipping.scheduler import Session
 from raylog_otel.emitter.shipping.shipper import Flush, Shipper
 from raylog_otel.node import sessions
@@ -24,7 +24,8 @@ from raylog_otel.tail.checkpoints import OffsetsInUse
 
 log = logging.getLogger(__name__)
 
-_NODES_S, _CLAIM_S = 0.25, 0.5
+_NODE_CHECK_S, _LOCK_CHECK_S = 0.25, 0.5
+_LEFTOVER_RETRY_S = 3.0  # The earlier emitter may still be at its last 20 s.
 
 
 class SessionReader:
@@ -60,9 +61,9 @@ class SessionReader:
         shared = not (settings.once and settings.tpu_log_dir)
         self._tpu_lock = FolderLock(self._tpu_dir) if self._tpu_dir and shared else None
         self._live = not (earlier or settings.once)
-        self._following: tuple[_GatedPipeline, Session] | None = None
+        self._following: tuple[_TpuLockPipeline, Session] | None = None
         self._handover: Flush | None = None
-        self._next_node_check = self._next_claim = -math.inf
+        self._next_node_check = self._next_lock_check = -math.inf
         self._follow()
 
     @property
@@ -73,14 +74,14 @@ class SessionReader:
         if not self._live:
             return
         if now >= self._next_node_check:
-            self._next_node_check = now + _NODES_S
+            self._next_node_check = now + _NODE_CHECK_S
             if self.finder.refresh() and self._following:
                 self._following[0].set_nodes(self.finder.nodes)
-        if self._handover is None and now >= self._next_claim:
-            self._next_claim = now + _CLAIM_S
+        if self._handover is None and now >= self._next_lock_check:
+            self._next_lock_check = now + _LOCK_CHECK_S
             if self._may_ship_more():
                 self._handover = self.flush()
-        # Nothing may be in flight when the offsets change hands, or it would be sent again.
+        # Nothing may be in flight when the offsets get a new holder, or it would be sent again.
         if self._handover == () or (self._handover and self._shipper.reached(self._handover)):
             self._handover = None
             self._leave()
@@ -90,7 +91,7 @@ class SessionReader:
         return self._shipper.flush(self._following[1]) if self._following else ()
 
     @property
-    def changing_hands(self) -> bool:
+    def taking_over(self) -> bool:
         return self._handover is not None
 
     def close(self) -> None:
@@ -101,7 +102,7 @@ class SessionReader:
     def _may_ship_more(self) -> bool:
         if not self.ships_session and FolderLock(self.state.offsets).is_free():
             return True
-        lacks_tpu = not self._following or self._following[0].passed_over_tpu
+        lacks_tpu = not self._following or self._following[0].skipped_tpu
         return lacks_tpu and self._has_tpu_folder()
 
     def _has_tpu_folder(self) -> bool:
@@ -121,7 +122,7 @@ class SessionReader:
         if not tpu_only and not FolderLock(offsets).is_free():
             raise OffsetsInUse
         settings = replace(self._settings, include=()) if tpu_only else self._settings
-        pipeline = _GatedPipeline(
+        pipeline = _TpuLockPipeline(
             self.session_dir,
             self._tpu_dir,
             settings,
@@ -129,7 +130,7 @@ class SessionReader:
             live=self._live,
             zone=self._zone,
         )
-        pipeline.gate(self._tpu_lock, tpu_only=tpu_only)
+        pipeline.use_lock(self._tpu_lock, tpu_only=tpu_only)
         states = [*sessions.followed_before(self.session_dir, settings.state_dir), self.state]
         inherit = [
             folder for state in states for folder in state.all_offsets() if folder != offsets
@@ -149,12 +150,12 @@ class SessionReader:
             pipeline.close()
 
 
-class _GatedPipeline(Pipeline):
+class _TpuLockPipeline(Pipeline):
     """Asks for the TPU folder's lock at its first file, since the folder may appear at any time."""
 
-    passed_over_tpu = False
+    skipped_tpu = False
 
-    def gate(self, lock: FolderLock | None, *, tpu_only: bool) -> None:
+    def use_lock(self, lock: FolderLock | None, *, tpu_only: bool) -> None:
         self._tpu_lock, self._tpu_only = lock, tpu_only
         self._tpu_prefix = f"{lock.folder}/" if lock else ""
 
@@ -163,10 +164,10 @@ class _GatedPipeline(Pipeline):
             part = super().identify(path)  # Even so, for what the file says of a TPU log's job.
             return None if self._tpu_only else part
         # Once another emitter has had the folder, its offsets must be read before any file is.
-        if not self.passed_over_tpu and not self._tpu_lock.take():
-            self.passed_over_tpu = True
+        if not self.skipped_tpu and not self._tpu_lock.take():
+            self.skipped_tpu = True
             log.info("another emitter ships %s", self._tpu_lock.folder)
-        return None if self.passed_over_tpu else super().identify(path)
+        return None if self.skipped_tpu else super().identify(path)
 
 
 class PendingFlush:
@@ -174,51 +175,48 @@ class PendingFlush:
 
     def __init__(self, shipper: Shipper, readers: Sequence[SessionReader]) -> None:
         self._shipper = shipper
-        self._mark = shipper.flush()
-        self._changing = [reader for reader in readers if reader.changing_hands]
-        self._passed_on: dict[SessionReader, Question | None] = {
+        self._flush = shipper.flush()
+        self._taking_over = [reader for reader in readers if reader.taking_over]
+        self._forwarded: dict[SessionReader, Request | None] = {
             reader: None for reader in readers if not reader.ships_session
         }
 
     def done(self) -> bool:
-        for reader in [reader for reader in self._changing if not reader.changing_hands]:
-            self._changing.remove(reader)
-            self._mark += reader.flush()
-        for reader in list(self._passed_on):
+        for reader in [reader for reader in self._taking_over if not reader.taking_over]:
+            self._taking_over.remove(reader)
+            self._flush += reader.flush()
+        for reader in list(self._forwarded):
             if reader.ships_session:  # The holder has left meanwhile.
-                self._mark += reader.flush()
+                self._flush += reader.flush()
             if reader.ships_session or self._holder_has_flushed(reader):
                 self._withdraw(reader)
-                del self._passed_on[reader]
-        return not (self._changing or self._passed_on) and self._shipper.reached(self._mark)
+                del self._forwarded[reader]
+        return not (self._taking_over or self._forwarded) and self._shipper.reached(self._flush)
 
     def close(self) -> None:
-        for reader in self._passed_on:
+        for reader in self._forwarded:
             self._withdraw(reader)
 
     def _holder_has_flushed(self, reader: SessionReader) -> bool:
         try:
-            question = self._passed_on[reader] = self._passed_on[reader] or _ask_holder(reader)
-            return question is not None and question.answer(0) is not None
+            request = self._forwarded[reader] = self._forwarded[reader] or _ask_holder(reader)
+            return request is not None and request.answer(0) is not None
         except NotRunning:
             self._withdraw(reader)
             return False
 
     def _withdraw(self, reader: SessionReader) -> None:
-        if question := self._passed_on[reader]:
-            question.close()
-            self._passed_on[reader] = None
+        if request := self._forwarded[reader]:
+            request.close()
+            self._forwarded[reader] = None
 
 
-def _ask_holder(reader: SessionReader) -> Question | None:
+def _ask_holder(reader: SessionReader) -> Request | None:
     for record in saved_nodes(reader.state):
         if record.holder and record.node.node_id != reader.node.node_id:
             with suppress(NotRunning, OSError):
-                return Question(reader.state.node(record.node.node_id), FLUSH)
+                return Request(reader.state.node(record.node.node_id), FLUSH)
     return None
-
-
-_RETRY_S = 3.0  # The earlier emitter may still be at its last 20 s.
 
 
 class LeftoverSessions:
@@ -262,7 +260,7 @@ class LeftoverSessions:
             session_dir = self._queue.popleft()
             if not self._begin(session_dir):
                 self._queue.append(session_dir)
-                self._next_try = now + _RETRY_S
+                self._next_try = now + _LEFTOVER_RETRY_S
 
     def close(self) -> None:
         if self._current:

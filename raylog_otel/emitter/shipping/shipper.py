@@ -1,4 +1,4 @@
-"""Fits the C heap and Python's garbage collector to the emitter's work."""
+"""Reads the sessions that an emitter follows in rounds, and tunes memory use for that work."""
 
 import ctypes
 import gc
@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 _ROUND_BYTES = 4 * CHUNK_BYTES  # About 50 ms of work, after which files are polled again.
 _LONGEST_SLEEP_S = 1.0
 _MOST_NAMED_PATHS = 100
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
-Flush = tuple[Session, ...]
+Flush = tuple[Session, ...]  # The sessions that a flush waits for.
 
 
 class Shipper:
-    """Has no thread of its own: the caller repeats `step`, and sleeps in between."""
+    """Moves records from files to the sender. The caller repeats `step`, and sleeps in between."""
 
     def __init__(self, sender: Sender, wake: Callable[[], None], masker: Masker) -> None:
         self._masker = masker
@@ -81,7 +82,7 @@ class Shipper:
         self._outbox.pack_own()
         for session in self._sessions:
             if self._outbox.has_room():
-                with collector_paused():
+                with _gc_paused():
                     session.take_turns(now, _ROUND_BYTES)
             session.tailer.cap_deleted()
             session.tailer.save(now)
@@ -141,9 +142,6 @@ class Shipper:
             self._outbox.lose(loss)
 
 
-_M_ARENA_MAX = -8
-
-
 def share_heap_among_threads() -> None:
     """Call it before any thread starts.
 
@@ -155,7 +153,7 @@ def share_heap_among_threads() -> None:
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """For a round, whose records all die with it: looking for cycles among them took 5% of it."""
     gc.disable()
     try:

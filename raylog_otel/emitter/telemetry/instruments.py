@@ -1,4 +1,4 @@
-"""The metrics' way through the SDK to the bytes of an OTLP request.
+"""Defines the metrics, and encodes them with the SDK as an OTLP request.
 
 The SDK's own exporters are left out: they log a malformed header with its value, retry for
 seconds at exit, and do not say why a request failed.
@@ -21,6 +21,8 @@ from raylog_otel.schema import INSTRUMENTATION_SCOPE, Attr, Metric
 
 
 class _Instrument(NamedTuple):
+    """One metric, and how to read its value from a status."""
+
     name: str
     unit: str
     description: str

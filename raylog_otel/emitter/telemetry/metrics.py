@@ -22,7 +22,7 @@ _LAST_SEND_S = 0.3
 
 
 class Metrics:
-    """`observe` gives the resource and the figures, and is called from that thread."""
+    """Sends metrics at intervals. Its thread calls `observe` for the resource and the figures."""
 
     def __init__(
         self, environ: Mapping[str, str], observe: Callable[[], tuple[Attributes, Status]]
@@ -63,14 +63,14 @@ class Metrics:
             reply = connection.post(partial(bytes, body))
             self._delivered = reply.verdict is Verdict.ACCEPTED
             # Where the logs fail too, the fault is not about metrics, and will be mended.
-            mending = self._observe()[1].failing_since
+            logs_failing = self._observe()[1].failing_since
             if self._delivered:
                 pause_s = interval_s
             elif reply.verdict in (Verdict.UNREACHABLE, Verdict.FAILED):
                 pause_s = max(interval_s, min(2 * pause_s, _LONGEST_PAUSE_S))
             else:
-                pause_s = max(interval_s, _LONGEST_PAUSE_S if mending else _UNWANTED_PAUSE_S)
-            if not (self._delivered or warned or mending):
+                pause_s = max(interval_s, _LONGEST_PAUSE_S if logs_failing else _UNWANTED_PAUSE_S)
+            if not (self._delivered or warned or logs_failing):
                 warned = True
                 log.info(
                     "metrics are not taken: %s; OTEL_METRICS_EXPORTER=none ends them", reply.cause

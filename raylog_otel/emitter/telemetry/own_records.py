@@ -1,4 +1,4 @@
-"""The records in which the emitter speaks of itself and of its node."""
+"""The emitter's own records: heartbeats, losses, probes and its node's events."""
 
 import socket
 import time

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from heapq import merge
 from operator import attrgetter
 
 from raylog_otel.query.backends.client import Client, Refused, Unavailable
@@ -21,11 +20,23 @@ from raylog_otel.query.store import WORK_SOURCES, Query, StoreError, without_rep
 from raylog_otel.records import DAY, HOUR, MINUTE, SECOND, Entry
 from raylog_otel.schema import Attr
 
+log = logging.getLogger(__name__)
+
 _REQUESTS_AT_ONCE = 4
 _AHEAD = DAY  # Stamps that were read in the wrong zone can lie in the future.
 
+# How late a record may arrive and still be followed.
+LATEST = 6 * HOUR  # Loki gives at most 11,000 points.
+LATEST_BEFORE_TAIL = 5 * MINUTE
+
+_STEP = 5 * SECOND
+_FRESH, _FOLLOWED_AHEAD = 2 * MINUTE, 15 * MINUTE
+_PAUSE_S, _SWEEP_PAUSE_S = 0.5, 2.0
+
 
 class Backend:
+    """A `Store` over Loki or VictoriaLogs, whichever answers at the client's address."""
+
     def __init__(self, client: Client, service: str) -> None:
         self._dialect = _recognise(client, service)
         self._gaps: list[str] = []
@@ -40,9 +51,9 @@ class Backend:
 
     def follow(self, queries: Sequence[Query]) -> Iterator[Iterator[Entry]]:
         with closing(Follower(self._dialect, queries)) as follower:
-            yield follower.noting(self.read(queries))
+            yield follower.remember(self.read(queries))
             while True:
-                yield follower.news()
+                yield follower.new_entries()
 
     def placements(self, query: Query) -> list[Entry]:
         query = query.where(Attr.SOURCE, *WORK_SOURCES)
@@ -84,18 +95,13 @@ def _recognise(client: Client, service: str) -> Dialect:
     )
 
 
-LATEST = 6 * HOUR  # Loki gives at most 11,000 points.
-LATEST_BEFORE_TAIL = 5 * MINUTE
-
-_STEP = 5 * SECOND
-_FRESH, _FOLLOWED_AHEAD = 2 * MINUTE, 15 * MINUTE
-_PAUSE_S, _SWEEP_PAUSE_S = 0.5, 2.0
-
-log = logging.getLogger(__name__)
-
-
 class Follower:
-    """Make one before the first read, so that nothing can fall between the two."""
+    """Finds new records in a backend, where one may arrive hours after its time.
+
+    Neither backend can say what has arrived since some moment, and their own live tails skip what
+    is late. So this counts the records of each few seconds, and reads again where a count has
+    changed. Make one before the first read, so that nothing can fall between the two.
+    """
 
     def __init__(self, dialect: Dialect, queries: Sequence[Query]) -> None:
         self._dialect = dialect
@@ -107,26 +113,26 @@ class Follower:
         self._next_sweep, self._is_failing = 0.0, False
         now = time.time_ns()
         is_tail = any(query.last is not None for query in queries)
-        self._floor = (now - (LATEST_BEFORE_TAIL if is_tail else LATEST)) // _STEP * _STEP
-        if is_tail:  # What is there already is not news, though the tail leaves it out.
-            for _ in self._changes(self._floor, now):
+        self._earliest = (now - (LATEST_BEFORE_TAIL if is_tail else LATEST)) // _STEP * _STEP
+        if is_tail:  # What is there already is not new, though the tail leaves it out.
+            for _ in self._changes(self._earliest, now):
                 pass
         else:
-            self._counts = [self._count(query, self._floor, now) for query in self._queries]
+            self._counts = [self._count(query, self._earliest, now) for query in self._queries]
 
-    def noting(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def remember(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         for entry in entries:
-            if entry.time >= self._floor:
+            if entry.time >= self._earliest:
                 self._is_new(entry)
             yield entry
 
-    def news(self) -> Iterator[Entry]:
+    def new_entries(self) -> Iterator[Entry]:
         """Waits a moment first. An outage only delays records."""
         time.sleep(_PAUSE_S)
         now, began = time.time_ns(), time.monotonic()
         is_sweep = began >= self._next_sweep
-        self._floor = max(self._floor, (now - LATEST) // _STEP * _STEP)
-        start = self._floor if is_sweep else max(self._floor, (now - _FRESH) // _STEP * _STEP)
+        self._earliest = max(self._earliest, (now - LATEST) // _STEP * _STEP)
+        start = self._earliest if is_sweep else max(self._earliest, (now - _FRESH) // _STEP * _STEP)
         try:
             yield from self._changes(start, now)
         except Unavailable as error:
@@ -136,7 +142,7 @@ class Follower:
             return
         self._is_failing = False
         if is_sweep:
-            self._seen.execute("DELETE FROM seen WHERE time < ?", (self._floor,))
+            self._seen.execute("DELETE FROM seen WHERE time < ?", (self._earliest,))
             took_s = time.monotonic() - began
             self._next_sweep = began + max(_SWEEP_PAUSE_S, min(20 * took_s, 60))
 
@@ -145,7 +151,7 @@ class Follower:
 
     def _changes(self, start: int, now: int) -> Iterator[Entry]:
         numbers = range(len(self._queries))
-        found = merge(
+        found = heapq.merge(
             *(self._changed(each, start, now) for each in numbers), key=attrgetter("time")
         )
         return filter(self._is_new, found)
@@ -156,7 +162,7 @@ class Follower:
         changed = sorted(step for step, count in counts.items() if before.get(step) != count)
         for first, end in _runs(changed):
             yield from read_pages(self._dialect, query, first, end + 1)
-        kept = {step: count for step, count in before.items() if self._floor <= step < start}
+        kept = {step: count for step, count in before.items() if self._earliest <= step < start}
         self._counts[number] = kept | counts
 
     def _count(self, query: Query, start: int, now: int) -> dict[int, int]:

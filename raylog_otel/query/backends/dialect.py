@@ -8,9 +8,11 @@ from typing import Protocol
 from raylog_otel.query.store import Query, without_repeats
 from raylog_otel.records import MILLISECOND, Entry
 
+PAGE = 2000  # Records in one reply.
+
 
 class Dialect(Protocol):
-    """Times are nanoseconds. A range includes its start, and not its end."""
+    """One backend's query API. Times are nanoseconds; a range includes its start, not its end."""
 
     def earliest(self, since: int, now: int) -> int:
         """Where to begin, given where the user asked to, or 0."""
@@ -37,9 +39,6 @@ def string(text: str) -> str:
 def literal(text: str) -> str:
     """A regular expression for exactly this text. RE2 refuses some of `re.escape`'s escapes."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
-
-
-PAGE = 2000
 
 
 def read_pages(

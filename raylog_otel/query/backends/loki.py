@@ -27,6 +27,8 @@ _CHARACTERS = ("[048c]", "[159d]", "[26ae]")
 
 
 class Loki:
+    """The `Dialect` for Loki's HTTP API."""
+
     def __init__(self, client: Client, service: str) -> None:
         self._client, self._service = client, service
 

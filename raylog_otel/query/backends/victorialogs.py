@@ -17,6 +17,8 @@ _EMPTY_BODY = "missing _msg field; see "
 
 
 class VictoriaLogs:
+    """The `Dialect` for VictoriaLogs' HTTP API."""
+
     def __init__(self, client: Client, service: str) -> None:
         self._client, self._service = client, service
 
