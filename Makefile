@@ -3,21 +3,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait more than they compute. But Ray 2.61 aborts where it is starved as it starts.
 JOBS ?= 3
+# Without Ray, many tests wait on the emitter's real time limits.
+QUICK_JOBS ?= 6
 
 # Ray 2.44 has no wheels for Python 3.13, where the next release stands in for it.
 OLDEST_RAY := "ray[default]==2.44.*; python_version < '3.13'" \
               "ray[default]==2.45.*; python_version == '3.13'"
 
-.PHONY: demo test bench lint format alerts environments clean
+.PHONY: demo quick test bench lint format alerts environments clean
 
 demo: .venv/has-ray
 	@$(BIN)/raylog-otel demo
+
+# Lint, and every test that needs no Ray and no real backend, but for the few marked `large`.
+quick: lint .venv/has-test
+	$(BIN)/pytest -q -n $(QUICK_JOBS) --dist loadgroup --fork-commands \
+	    -m "not external and not large" --ignore tests/e2e $(ARGS)
 
 test: environments components
 	OLDEST_RAY_PYTHON=.venv-oldest/bin/python $(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 # For example: make bench FLUENT_BIT=/opt/fluent-bit/bin/fluent-bit ARGS=backlog
-bench: .venv/has-bench $(if $(shell command -v go),peers .cache/bin/victoria-logs)
+bench: .venv/has-ray .venv/has-bench $(if $(shell command -v go),peers .cache/bin/victoria-logs)
 	@$(BIN)/python -m benchmarks $(if $(FLUENT_BIT),--fluent-bit '$(FLUENT_BIT)') $(ARGS)
 
 lint: .venv/has-lint
@@ -33,18 +40,20 @@ format: .venv/has-lint
 alerts:
 	PYTHONPATH=. $(PYTHON) collector-config/render_alerts.py
 
-environments: .venv/has-test .venv-oldest/has-ray
+environments: .venv/has-ray .venv/has-test .venv-oldest/has-ray
 
 clean:
 	rm -rf .venv .venv-oldest
 
-.venv/has-ray: pyproject.toml
-	@echo "Installing raylog-otel and Ray into .venv, which takes about a minute"
+$(BIN)/pip:
 	@$(PYTHON) -m venv .venv
+
+.venv/has-ray: pyproject.toml | $(BIN)/pip
+	@echo "Installing raylog-otel and Ray into .venv, which takes about a minute"
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[ray]"
 	@touch $@
 
-.venv/has-test .venv/has-lint .venv/has-bench: .venv/has-%: .venv/has-ray
+.venv/has-test .venv/has-lint .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 

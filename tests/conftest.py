@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.support import commands
 from tests.support.cluster import Ray
 from tests.support.pretend_ray import Host
 from tests.support.receiver import Receiver
@@ -15,7 +16,16 @@ pytest_plugins = ["tests.support.needs", "tests.support.reading"]
 _FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_")
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fork-commands",
+        action="store_true",
+        help="fork raylog-otel from a process that has imported it, which is quicker",
+    )
+
+
+def pytest_configure(config):
+    commands.fork = config.getoption("--fork-commands")
     for name in list(os.environ):
         if name.startswith(_FOREIGN) or name.lower().endswith("_proxy"):
             del os.environ[name]

@@ -12,6 +12,8 @@ from tests.support.truth import CAPTURES, CORPUS, truth_of
 TAGS = ("job_id", "submission_id")
 CASES = [(name, case) for name in (*CAPTURES, "libtpu") for case in truth_of(name)["expect"]]
 
+pytestmark = pytest.mark.xdist_group("shipped")  # One worker ships the captures.
+
 
 @pytest.fixture(scope="module")
 def shipped(tmp_path_factory):

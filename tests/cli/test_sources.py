@@ -13,6 +13,12 @@ from tests.support.stores import ship, shipped_rows
 from tests.support.truth import CAPTURES, CORPUS, truth_of
 
 NODES = ("head", "worker")
+# One worker fills Loki.
+SOURCES = [
+    "in_folders",
+    "in_victoria",
+    pytest.param("in_loki", marks=pytest.mark.xdist_group("loki")),
+]
 
 
 def folders(capture, *nodes):
@@ -50,7 +56,7 @@ def in_folders(capture):
     return folders(capture)
 
 
-@pytest.mark.parametrize("source", ["in_folders", "in_victoria", "in_loki"])
+@pytest.mark.parametrize("source", SOURCES)
 def test_every_job_has_its_true_cause_by_either_id(capture, source, request, cli):
     truth, flags = truth_of(capture), request.getfixturevalue(source)
     listed = [job for job in cli("jobs", "--json", *flags).json["jobs"] if job["submission_id"]]
@@ -172,7 +178,7 @@ def test_jobs_shows_set_up_time_and_cache_hits(cli):
     assert (shared["installs"], shared["install_s"]) == (2, 7.216)
 
 
-@pytest.mark.parametrize("source", ["in_folders", "in_victoria", "in_loki"])
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize(
     ("filters", "found", "left_out"),
     [

@@ -73,8 +73,12 @@ def test_a_dead_backend_costs_one_line(host, receiver):
 def test_an_interpreter_without_the_package_is_named_once(host):
     python = host.folder / "bare" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True)
-    (line,) = start_until_it_says(host, "lacks", {"RAYLOG_OTEL_PYTHON": str(python)})
-    assert f"{python} lacks raylog-otel" in line
+    # -I, so that neither PYTHONPATH nor the working folder supplies the package.
+    isolated = python.with_name("isolated-python")
+    isolated.write_text(f'#!/bin/sh\nexec {python} -I "$@"\n')
+    isolated.chmod(0o755)
+    (line,) = start_until_it_says(host, "lacks", {"RAYLOG_OTEL_PYTHON": str(isolated)})
+    assert f"{isolated} lacks raylog-otel" in line
     host.raylet().kill()
     until(lambda: not host.supervisors)
 

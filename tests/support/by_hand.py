@@ -1,10 +1,8 @@
 """`raylog-otel run` as a real process on a made-up session folder, with the commands beside it."""
 
 import json
-import os
-import subprocess
-import sys
 
+from tests.support.commands import raylog_otel, start
 from tests.support.waiting import until
 
 NODE_ID = "c0ffee00" * 7
@@ -29,13 +27,9 @@ class HandStarted:
 
     def start(self, environ, *flags):
         place = ["--session-dir", self.session, "--tpu-log-dir", self.session / "no-tpu"]
-        with self.output.open("a") as output:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "raylog_otel", "run", *place, "--node-id", NODE_ID, *flags],
-                env=os.environ | environ,
-                stdout=output,
-                stderr=output,
-            )
+        words = ["run", *place, "--node-id", NODE_ID, *flags]
+        self.output.touch()
+        self.process = start(words, environ, self.output, self.output)
         if "--once" not in flags:
             until(lambda: any(self.state.glob("nodes/*/status.json")), what=self.output.read_text)
 
@@ -48,12 +42,7 @@ class HandStarted:
             file.write("\n".join(lines) + "\n")
 
     def command(self, *words):
-        return subprocess.run(
-            [sys.executable, "-m", "raylog_otel", *words, "--state-dir", self.state],
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        return raylog_otel(*words, "--state-dir", self.state)
 
     def flush(self):
         result = self.command("flush", "--timeout", "90")

@@ -8,23 +8,41 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.forking import Forked
+
 COMMAND = (sys.executable, "-m", "raylog_otel")
+fork = False  # Set by --fork-commands.
 
 
-def _environ(env):
-    return {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+def start(words, env, out, err):
+    """Returns the process, which appends its output to these paths."""
+    words = [str(word) for word in words]
+    environ = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    if fork:
+        return Forked(words, environ, out, err)
+    with open(out, "ab") as stdout, open(err, "ab") as stderr:
+        return subprocess.Popen([*COMMAND, *words], env=environ, stdout=stdout, stderr=stderr)
 
 
 def raylog_otel(*arguments, env=None, timeout=120):
-    return subprocess.run(
-        [*COMMAND, *arguments], env=_environ(env), capture_output=True, text=True, timeout=timeout
-    )
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        process = start(arguments, env, out.name, err.name)
+        try:
+            code = process.wait(timeout)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, code, out.read(), err.read())
 
 
-class Background(subprocess.Popen):
-    def __init__(self, command, env, log):
+class Background:
+    """A process, and what it has written so far."""
+
+    def __init__(self, words, env, log):
         self._log = Path(log.name)
-        super().__init__(command, env=_environ(env), stdout=log, stderr=log)
+        self._process = start(words, env, log.name, log.name)
+
+    def __getattr__(self, name):
+        return getattr(self._process, name)
 
     @property
     def output(self):
@@ -37,11 +55,10 @@ class Background(subprocess.Popen):
 
 @contextmanager
 def running_emitter(*flags, env=None):
-    with (
-        tempfile.NamedTemporaryFile("ab") as log,
-        Background([*COMMAND, "run", *flags], env, log) as emitter,
-    ):
+    with tempfile.NamedTemporaryFile("ab") as log:
+        emitter = Background(["run", *flags], env, log)
         try:
             yield emitter
         finally:
             emitter.kill()
+            emitter.wait()

@@ -11,12 +11,21 @@ _FIXTURES = {
     *("victoria_server", "victoria", "in_victoria"),
     *("network", "wheel", "stock_image"),
 }
+# These read a fetched schema or run a tool themselves, with no fixture.
+_TESTS = {
+    "test_a_manifest_fits_the_schemas_of_kubernetes_and_kuberay",
+    "test_a_misspelt_field_fits_no_schema",
+    "test_the_compose_file_fits_its_specification_and_mounts_files_that_exist",
+    "test_the_launchers_file_fits_rays_schema",
+    "test_systemd_has_no_complaint_about_the_unit",
+}
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(_FOLDERS) or _FIXTURES & _fixtures_of(item):
+        by_place = item.nodeid.startswith(_FOLDERS) or item.originalname in _TESTS
+        if by_place or _FIXTURES & _fixtures_of(item):
             item.add_marker("external")
 
 

@@ -113,12 +113,14 @@ class Host:
         return stderr
 
     def processes(self, containing=""):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                ours = process.environ().get("PRETEND_HOST") == str(self.folder)
-                if ours and containing in " ".join(process.cmdline()):
-                    found.append(process)
+        found, mark = [], os.fsencode(f"PRETEND_HOST={self.folder}\0")
+        for pid in psutil.pids():
+            # Tests ask this ten times a second, and psutil would parse every process's variables.
+            with suppress(OSError, psutil.Error), open(f"/proc/{pid}/environ", "rb", 0) as environ:
+                if mark in environ.read():
+                    process = psutil.Process(pid)
+                    if containing in " ".join(process.cmdline()):
+                        found.append(process)
         return found
 
     def raylet(self, node_id="a1"):

@@ -17,6 +17,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
@@ -41,18 +42,23 @@ GRPC_CODES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Received:
     body: str
     time: int
-    observed: int
-    severity: int
-    severity_text: str
     event: str
-    attributes: dict
     resource: dict
-    trace_id: bytes
-    span_id: bytes
+    message: object = field(repr=False)  # The rest is read on demand: most tests never ask.
+
+    observed = property(lambda self: self.message.observed_time_unix_nano)
+    severity = property(lambda self: self.message.severity_number)
+    severity_text = property(lambda self: self.message.severity_text)
+    trace_id = property(lambda self: self.message.trace_id)
+    span_id = property(lambda self: self.message.span_id)
+
+    @cached_property
+    def attributes(self):
+        return _mapping(self.message.attributes)
 
 
 @dataclass
@@ -196,7 +202,7 @@ class Receiver:
         with self._lock:
             reply = self._script.popleft() if self._script else self.policy(request) or Reply()
             request.reply = reply
-            kept = [record for record in request.records if reply.keeps(record)]
+            kept = list(filter(reply.keeps, request.records))
             self.records += kept
             self.requests.append(request)
             self._at_once += 1
@@ -231,16 +237,7 @@ def decode(payload):
     """The records of an ExportLogsServiceRequest."""
     return [
         Received(
-            body=record.body.string_value,
-            time=record.time_unix_nano,
-            observed=record.observed_time_unix_nano,
-            severity=record.severity_number,
-            severity_text=record.severity_text,
-            event=record.event_name,
-            attributes=_mapping(record.attributes),
-            resource=resource,
-            trace_id=record.trace_id,
-            span_id=record.span_id,
+            record.body.string_value, record.time_unix_nano, record.event_name, resource, record
         )
         for group in logs.ExportLogsServiceRequest.FromString(payload).resource_logs
         for resource in [_mapping(group.resource.attributes)]

@@ -46,6 +46,7 @@ def test_two_hundred_workers_that_print_the_same_and_are_moved_to_old_arrive_onc
     assert arrived(backend) == dict.fromkeys(range(21), 200)
 
 
+@pytest.mark.large
 def test_ten_thousand_files_arrive_with_few_descriptors_through_an_inotify_overflow(node, backend):
     node.start(backend.environ)
     resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))

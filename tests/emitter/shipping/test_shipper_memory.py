@@ -27,7 +27,7 @@ class Meter:
 @pytest.mark.parametrize(
     "protocol, block, blocks, most_mib",
     [
-        ("http", "x" * MIB, 1024, 80),
+        pytest.param("http", "x" * MIB, 1024, 80, marks=pytest.mark.large),
         ("http", "x\n" * 50_000, 3, 80),
         ("grpc", "x" * 99 + "\n" + "x" * MIB + "\n" + "xx\n" * 2000, 40, 100),
     ],
