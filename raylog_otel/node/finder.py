@@ -1,4 +1,4 @@
-"""Finds the nodes of a session folder, from its files, its state folder and running raylets."""
+"""Finds and tags a session folder's nodes, from its files, its state and running raylets."""
 
 import importlib.util
 import itertools
@@ -25,6 +25,14 @@ from raylog_otel.node.state import StateFolder
 from raylog_otel.parse.timestamps import Zone
 from raylog_otel.records import Value
 from raylog_otel.schema import DEFAULT_SERVICE, Tag
+
+ADDRESS_FILE = "ray_current_cluster"  # Beside the sessions. `ray start` writes it last of all.
+
+# HOME has Ray's default token file.
+_NEEDED_BY_A_CLIENT = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_", "RAY_ENABLE_K8S_", "HOME")
+
+# These differ from record to record, or from node to node, so one value for all would be wrong.
+_NOT_DECLARABLE = (Tag.JOB_ID, Tag.SUBMISSION_ID, Tag.NODE_ID)
 
 
 class NodeFinder:
@@ -147,12 +155,6 @@ class NodeFinder:
         return with_declared_tags(node, self._settings)
 
 
-ADDRESS_FILE = "ray_current_cluster"  # Beside the sessions. `ray start` writes it last of all.
-
-# HOME has Ray's default token file.
-_NEEDED_BY_A_CLIENT = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_", "RAY_ENABLE_K8S_", "HOME")
-
-
 def describe_raylet(raylet: Raylet) -> Node:
     flags = raylet.flags
     node = Node(
@@ -219,10 +221,6 @@ def _python(worker_command: str) -> str:
 
 def _client_environ(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name.startswith(_NEEDED_BY_A_CLIENT)}
-
-
-# These differ from record to record, or from node to node, so one value for all would be wrong.
-_NOT_DECLARABLE = (Tag.JOB_ID, Tag.SUBMISSION_ID, Tag.NODE_ID)
 
 
 def local_tags(settings: Settings) -> dict[str, str]:

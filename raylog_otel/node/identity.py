@@ -11,9 +11,38 @@ from raylog_otel.config import clean
 from raylog_otel.records import Attributes
 from raylog_otel.schema import Tag
 
+NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+_VARIABLES = {
+    "RAY_CLUSTER_NAME": Tag.CLUSTER,
+    "RAY_CLUSTER_NAMESPACE": Tag.NAMESPACE,
+    "RAY_NODE_TYPE_NAME": Tag.NODE_GROUP,
+    "TPU_WORKER_ID": Tag.TPU_WORKER_ID,
+    "TPU_NAME": Tag.TPU_SLICE,
+    "TPU_TOPOLOGY": Tag.TPU_TOPOLOGY,
+    "TPU_ACCELERATOR_TYPE": Tag.TPU_TYPE,
+}
+_LABELS = {
+    "ray.io/node-group": Tag.NODE_GROUP,
+    "ray.io/tpu-worker-id": Tag.TPU_WORKER_ID,
+    "ray.io/tpu-slice-name": Tag.TPU_SLICE,
+    "ray.io/tpu-topology": Tag.TPU_TOPOLOGY,
+    "ray.io/tpu-pod-type": Tag.TPU_TYPE,
+}
+_SIGNS_OF_A_POD = (
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERAY_GEN_RAY_START_CMD",
+    "RAY_USAGE_STATS_KUBERAY_IN_USE",
+    "RAY_CLUSTER_NAMESPACE",
+)
+
+DETECTED = frozenset({*_VARIABLES.values(), Tag.SESSION, Tag.ROLE, Tag.HOST, Tag.POD})
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One Ray node: its tags, its lifetime, and how to reach its GCS."""
+
     node_id: str = ""  # Empty until Ray has one.
     resource: Attributes = field(default_factory=dict)  # All but the job's ids.
     number: int = 0  # The N of raylet.N.out, for a later node in the same folder.
@@ -65,34 +94,6 @@ class SessionNodes:
         if begun:
             return max(begun, key=lambda node: node.started_ns)
         return min(self.all, key=lambda node: node.number)
-
-
-NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-_VARIABLES = {
-    "RAY_CLUSTER_NAME": Tag.CLUSTER,
-    "RAY_CLUSTER_NAMESPACE": Tag.NAMESPACE,
-    "RAY_NODE_TYPE_NAME": Tag.NODE_GROUP,
-    "TPU_WORKER_ID": Tag.TPU_WORKER_ID,
-    "TPU_NAME": Tag.TPU_SLICE,
-    "TPU_TOPOLOGY": Tag.TPU_TOPOLOGY,
-    "TPU_ACCELERATOR_TYPE": Tag.TPU_TYPE,
-}
-_LABELS = {
-    "ray.io/node-group": Tag.NODE_GROUP,
-    "ray.io/tpu-worker-id": Tag.TPU_WORKER_ID,
-    "ray.io/tpu-slice-name": Tag.TPU_SLICE,
-    "ray.io/tpu-topology": Tag.TPU_TOPOLOGY,
-    "ray.io/tpu-pod-type": Tag.TPU_TYPE,
-}
-_SIGNS_OF_A_POD = (
-    "KUBERNETES_SERVICE_HOST",
-    "KUBERAY_GEN_RAY_START_CMD",
-    "RAY_USAGE_STATS_KUBERAY_IN_USE",
-    "RAY_CLUSTER_NAMESPACE",
-)
-
-DETECTED = frozenset({*_VARIABLES.values(), Tag.SESSION, Tag.ROLE, Tag.HOST, Tag.POD})
 
 
 def tags_from_environ(environ: Mapping[str, str]) -> dict[str, str]:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 NICENESS = 5
 
+# The hook sets this before Ray starts anything, so that every process of the node inherits it.
+MARK_VARIABLE = "RAYLOG_OTEL_MARK"
+
 
 @dataclass(frozen=True, slots=True)
 class Process:
@@ -70,12 +73,10 @@ def _read(pid: int, file: str) -> str:
         return ""
 
 
-# The hook sets this before Ray starts anything, so that every process of the node inherits it.
-MARK_VARIABLE = "RAYLOG_OTEL_MARK"
-
-
 @dataclass(frozen=True, slots=True)
 class Raylet:
+    """A running raylet, with the flags and variables that it was started with."""
+
     process: Process
     flags: Mapping[str, str] = field(repr=False)  # Without dashes: `--gcs-address` is gcs_address.
     environ: Mapping[str, str] = field(repr=False)

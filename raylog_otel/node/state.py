@@ -1,4 +1,4 @@
-"""Where things are in the state folder. Standard library only, for the supervisor.
+"""The state folder: its paths, locks and saved nodes. Standard library only, for the supervisor.
 
     offsets/           how far each file has been acknowledged; its lock's holder ships the session
     nodes/<node id>/   one emitter's: node.json, usage.json, emitter.log and control.sock
@@ -24,9 +24,20 @@ from raylog_otel.schema import Event
 
 DEFAULT_NAME = "raylog-otel"
 
+VERSION = 1
+_FILE = "node.json"
+_KEPT = ("node_id", "number", "address", "started_ns", "ended_ns")
+_FLAGS = ("announced", "holder", "finished")
+
+USAGE_VERSION = 1
+USAGE_EVENTS = (Event.KERNEL_OOM_KILL, Event.HEARTBEAT)
+_USAGE_FILE = "usage.json"
+
 
 @dataclass(frozen=True, slots=True)
 class StateFolder:
+    """The paths of one session's state. `given` is the folder of --state-dir."""
+
     session_dir: Path
     given: Path | None = None
 
@@ -99,14 +110,10 @@ class FolderLock:
         return not os.path.samestat(os.fstat(descriptor), self.folder.stat())
 
 
-VERSION = 1
-_FILE = "node.json"
-_KEPT = ("node_id", "number", "address", "started_ns", "ended_ns")
-_FLAGS = ("announced", "holder", "finished")
-
-
 @dataclass(frozen=True, slots=True)
 class SavedNode:
+    """What node.json holds."""
+
     node: Node
     session_dir: Path
     announced: bool = False  # `ray.node_started` was sent.
@@ -161,11 +168,6 @@ def _read_node(path: Path) -> SavedNode | None:
             flags = {name: content[name] for name in _FLAGS}
             return SavedNode(node, Path(content["session_dir"]), **flags)
     return None
-
-
-USAGE_VERSION = 1
-USAGE_EVENTS = (Event.KERNEL_OOM_KILL, Event.HEARTBEAT)
-_USAGE_FILE = "usage.json"
 
 
 @dataclass(frozen=True, slots=True)

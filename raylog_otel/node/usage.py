@@ -55,6 +55,8 @@ class KillCount(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Cgroup:
+    """A memory cgroup, and the figures that its files give."""
+
     mount: Path
     below: PurePosixPath  # The way from the mount to the cgroup.
     layout: _Layout

@@ -17,9 +17,15 @@ from raylog_otel.tail.tracker import Tracker
 # A file that moves while it is looked at is a lesser fault than one that the disk refuses.
 _MOVED, _REFUSED, _STUCK = 1, 20, 60
 
+_SCANS_A_ROUND = 4
+_SCAN_PAUSE_S = 20e-6  # For each entry listed, which keeps full scans to about 10% of a core.
+_RETRY_S, _RETRIES_PER_S = 1.0, 100
+
 
 @dataclass(slots=True)
 class _ReadError:
+    """A log's failures since it was last read."""
+
     weight: int = 0
     in_reading: bool = False
     path: str = ""
@@ -27,6 +33,8 @@ class _ReadError:
 
 
 class ReadErrors:
+    """Adds up each log's failures, until the log counts as stuck and nothing waits for it."""
+
     def __init__(self) -> None:
         self._errors: dict[Log, _ReadError] = {}
 
@@ -52,12 +60,9 @@ class ReadErrors:
         return {known.path: f"cannot be read: {known.cause}" for known in stuck}
 
 
-_SURVEYS_A_ROUND = 4
-_SURVEY_PAUSE_S = 20e-6  # For each entry listed, which keeps surveys to about 10% of a core.
-_RETRY_S, _RETRIES_PER_S = 1.0, 100
-
-
 class Catalog:
+    """Sorts paths into logs, and has the tracker update a log once its changes are understood."""
+
     def __init__(
         self,
         saved: dict[str, Log],
@@ -76,7 +81,7 @@ class Catalog:
         # Paths that are no known file's: new ones, spare copies and those that cannot be read.
         self._unclaimed: dict[Log, tuple[Place, ...]] = {}
         self._unreadable: dict[Log, dict[str, str]] = {}
-        self._next_survey = self._next_retry = -math.inf
+        self._next_scan = self._next_retry = -math.inf
 
     def unreadable(self) -> dict[str, str]:
         new = {path: why for paths in self._unreadable.values() for path, why in paths.items()}
@@ -98,7 +103,7 @@ class Catalog:
         self.unsettled |= touched
         return touched
 
-    def note_absentees(self) -> None:
+    def note_missing(self) -> None:
         """Finds the saved logs that are gone. Those merely not watched now keep their rows."""
         homes = {root.inode for root in self._discovery.roots.values()}
         ignored = {inode for path, inode in self._discovery.files() if path not in self._log_at}
@@ -119,7 +124,7 @@ class Catalog:
                 self.unsettled.add(file.log)
 
     def hurry(self) -> None:
-        self._next_survey = self._next_retry = -math.inf
+        self._next_scan = self._next_retry = -math.inf
 
     def settle(self, now: float) -> list[Log]:
         """Growth and plain moves are believed at once. Anything else may be half of a rotation,
@@ -133,10 +138,10 @@ class Catalog:
             return []
         findings: dict[Log, set[object]] = {}
         settled = self._match_all(findings, now)
-        if self.unsettled and now >= self._next_survey:
-            self._next_survey = now + self._discovery.entries * _SURVEY_PAUSE_S
-            for _ in range(_SURVEYS_A_ROUND):
-                for log in self.note(self._discovery.survey(now)):
+        if self.unsettled and now >= self._next_scan:
+            self._next_scan = now + self._discovery.entries * _SCAN_PAUSE_S
+            for _ in range(_SCANS_A_ROUND):
+                for log in self.note(self._discovery.full_scan(now)):
                     findings.pop(log, None)
                 settled += self._match_all(findings, now)
                 if not self.unsettled:

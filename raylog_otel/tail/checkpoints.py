@@ -34,6 +34,8 @@ class OffsetsInUse(Exception):
 
 
 class Checkpoints:
+    """The offsets file of one folder, and that folder's lock."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock: int | None = None

@@ -1,4 +1,4 @@
-"""Which regular files the watched folders hold. Listing them is the truth; hints are early news."""
+"""Finds the regular files in the watched folders by listing them, and sooner by notifications."""
 
 import math
 import os
@@ -25,8 +25,20 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 ]
 _MOST_PATHS = 4096
 
+_CHECK_S = 0.45  # Just under the idle tick, so that each one has a check.
+_CHECKS_PER_S = 100
+# Listing takes 1 µs an entry, or 3 after a sleep: 0.5% of a core at the first pause, 0.03% at the
+# second, which is only for a file system that gives neither notifications nor a folder's time.
+_CHANGED_PAUSE_S, _UNCHANGED_PAUSE_S = 200e-6, 10e-3
+_UNCHANGED_S = 10.0
+# A folder can change twice within one tick of its file system's clock.
+_CLOCK_TICK_NS = 2_000_000_000
+_NOT_A_FILE = -1
+
 
 class Notifications(events.FileSystemEventHandler):
+    """Collects the paths that inotify reports as created, moved or deleted. It may miss some."""
+
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._paths: deque[str] = deque(maxlen=_MOST_PATHS)
@@ -58,18 +70,9 @@ class Notifications(events.FileSystemEventHandler):
             self._wake()
 
 
-_CHECK_S = 0.45  # Just under the idle tick, so that each one has a check.
-_CHECKS_PER_S = 100
-# Listing takes 1 µs an entry, or 3 after a sleep: 0.5% of a core at the first pause, 0.03% at the
-# second, which is only for a file system that gives neither notifications nor a folder's time.
-_CHANGED_PAUSE_S, _UNCHANGED_PAUSE_S = 200e-6, 10e-3
-_UNCHANGED_S = 10.0
-# A folder can change twice within one tick of its file system's clock.
-_CLOCK_TICK_NS = 2_000_000_000
-_NOT_A_FILE = -1
-
-
 class Root(NamedTuple):
+    """A watched folder, by the path that was given and by its real path."""
+
     given: str
     real: str
     inode: int
@@ -80,6 +83,8 @@ class Root(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Folder:
+    """A folder as it was last listed."""
+
     path: str
     root: Root
     inodes: dict[str, int] = field(default_factory=dict)  # Of its entries, by path.
@@ -92,6 +97,8 @@ Changes = dict[str, Root | None]
 
 
 class Discovery:
+    """Keeps a listing of each folder, and reports which paths have changed."""
+
     def __init__(
         self, folders: Sequence[Path], notifications: Notifications | None, ignore: Path
     ) -> None:
@@ -114,7 +121,7 @@ class Discovery:
         for folder in self._folders.values():
             yield from folder.inodes.items()
 
-    def glance(self, now: float) -> Changes:
+    def quick_scan(self, now: float) -> Changes:
         """What has changed, as far as that can be told cheaply."""
         notified = set()
         for path in self._notifications.drain() if self._notifications else ():
@@ -129,14 +136,14 @@ class Discovery:
             self._check(notified, now, _CHANGED_PAUSE_S)
         return self._take_changes(now)
 
-    def survey(self, now: float) -> Changes:
+    def full_scan(self, now: float) -> Changes:
         """All that has changed, whatever it costs."""
         self._find_roots()
         self._check(self._folders.values(), now, 0)
         return self._take_changes(now)
 
-    def distrust(self) -> None:
-        """Has the next survey list every folder, also one that claims to be unchanged."""
+    def invalidate(self) -> None:
+        """Has the next full scan list every folder, also one that claims to be unchanged."""
         for folder in self._folders.values():
             folder.mtime = None
 

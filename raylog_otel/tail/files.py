@@ -12,9 +12,14 @@ from raylog_otel.records import Mark
 
 _FINEST_NS = 500_000_000
 
+_HEAD_BYTES, _TAIL_BYTES = 256, 128
+
 
 class Marks:
-    """Takes 16 bytes a mark. Past a given count, all of them grow coarser alike."""
+    """A file's earlier sizes, each with its time, by which lines with no timestamp are dated.
+
+    Takes 16 bytes a mark. Past a given count, all of them grow coarser alike.
+    """
 
     __slots__ = ("_ends", "_grain", "_times")
 
@@ -99,7 +104,7 @@ class Log:
         return sum([file.size - file.done for file in self.files])
 
     def state_at(self, index: int) -> str:
-        """The memo to read a file on with. An unread one takes that of the part before it."""
+        """The parser state to go on with in a file. An unread one takes that of the part before."""
         for file in self.files[index::-1]:
             if file.ended and file is not self.files[index]:
                 break
@@ -108,7 +113,7 @@ class Log:
         return ""
 
     def prune(self) -> None:
-        """Forgets files that are gone and done with, unless a later one still needs the memo."""
+        """Forgets files that are gone and done with, unless a later one needs their state."""
         spent = [file for file in self.files if file.inode == 0 and file.done == file.size]
         if spent and len(spent) < len(self.files):
             begun = [file for file in self.files if file.done]
@@ -127,9 +132,6 @@ class Loss(NamedTuple):
     size: int
     reason: str
     records: int = 0  # Known only where the backend refused them.
-
-
-_HEAD_BYTES, _TAIL_BYTES = 256, 128
 
 
 def take_fingerprint(descriptor: int, size: int) -> int | None:

@@ -12,6 +12,8 @@ from raylog_otel.tail.reading import Descriptors
 
 
 class Place(NamedTuple):
+    """A path at which a log may have a file. `age` and `home` are as in File."""
+
     path: str
     age: int
     home: int
@@ -19,9 +21,9 @@ class Place(NamedTuple):
 
 @dataclass(slots=True)
 class Match:
-    """A file on disk is described by a File of its own: a sighting."""
+    """How a log's known files compare with those on disk, each of which has a File of its own."""
 
-    same: dict[File, File] = field(default_factory=dict)  # Known files and their sightings.
+    same: dict[File, File] = field(default_factory=dict)  # Known files, and each as it is now.
     copied: dict[File, File] = field(default_factory=dict)  # Those that live on in a copy.
     missing: list[File] = field(default_factory=list)
     new: list[File] = field(default_factory=list)  # Oldest first.
@@ -34,37 +36,37 @@ class Match:
 
 
 def match(log: Log, places: Iterable[Place], descriptors: Descriptors) -> Match:
-    """Raises OSError if a known file cannot be read, or changes under its hands."""
-    sightings = _sight(log, places)
+    """Raises OSError if a known file cannot be read, or changes meanwhile."""
+    on_disk = _stat_files(log, places)
     try:
-        return _match(log, dict(sightings), descriptors)
+        return _match(log, dict(on_disk), descriptors)
     finally:
-        for seen in sightings.values():
+        for seen in on_disk.values():
             descriptors.close(seen)
 
 
-def _match(log: Log, sightings: dict[int, File], descriptors: Descriptors) -> Match:
+def _match(log: Log, on_disk: dict[int, File], descriptors: Descriptors) -> Match:
     result = Match()
     for file in log.files:
         if file.gone:
             continue
         # A rotation only ever raises a number: a lower one means that the inode was reused.
-        seen = sightings.get(file.inode)
+        seen = on_disk.get(file.inode)
         if seen and seen.age >= file.age and _is_intact(file, seen, descriptors):
-            result.same[file] = sightings.pop(file.inode)
+            result.same[file] = on_disk.pop(file.inode)
         else:
             result.missing.append(file)
-    unknown = sorted(sightings.values(), key=lambda seen: (-seen.age, seen.mtime))
+    unknown = sorted(on_disk.values(), key=lambda seen: (-seen.age, seen.mtime))
     for seen in unknown:
         try:
-            seen.fingerprint = _take(seen, seen.size, descriptors)
+            seen.fingerprint = _fingerprint(seen, seen.size, descriptors)
             result.new.append(seen)
         except FileNotFoundError:
             raise
         except OSError as error:
             result.unreadable[seen.path] = f"cannot be read: {error.strerror}"
     for file in list(result.missing):
-        if copy := _copy_of(file, result.new, file.inode in sightings, descriptors):
+        if copy := _copy_of(file, result.new, file.inode in on_disk, descriptors):
             result.copied[file] = copy
             result.missing.remove(file)
             result.new.remove(copy)
@@ -74,8 +76,8 @@ def _match(log: Log, sightings: dict[int, File], descriptors: Descriptors) -> Ma
     return result
 
 
-def _sight(log: Log, places: Iterable[Place]) -> dict[int, File]:
-    sightings: dict[int, File] = {}
+def _stat_files(log: Log, places: Iterable[Place]) -> dict[int, File]:
+    on_disk: dict[int, File] = {}
     for path, age, home in places:
         try:
             status = os.lstat(path)
@@ -83,8 +85,8 @@ def _sight(log: Log, places: Iterable[Place]) -> dict[int, File]:
             continue
         if stat.S_ISREG(status.st_mode):
             inode = status.st_ino
-            sightings[inode] = File(log, path, age, home, inode, status.st_size, status.st_mtime_ns)
-    return sightings
+            on_disk[inode] = File(log, path, age, home, inode, status.st_size, status.st_mtime_ns)
+    return on_disk
 
 
 def _is_intact(file: File, seen: File, descriptors: Descriptors) -> bool:
@@ -115,7 +117,10 @@ def _copy_of(
         if seen.age > file.age or (seen.age == file.age and seen.home != file.home)
     ]
     for seen in candidates:
-        if seen.size >= file.size and _take(seen, file.size, descriptors) == file.fingerprint:
+        if (
+            seen.size >= file.size
+            and _fingerprint(seen, file.size, descriptors) == file.fingerprint
+        ):
             return seen
     # The copy lacks whatever was written between the copying and the truncation.
     for seen in candidates if truncated else ():
@@ -129,12 +134,12 @@ def _is_spare_copy(seen: File, originals: list[File], descriptors: Descriptors) 
     return any(
         seen.age > original.age
         and seen.size <= original.size
-        and _take(original, seen.size, descriptors) == seen.fingerprint
+        and _fingerprint(original, seen.size, descriptors) == seen.fingerprint
         for original in originals
     )
 
 
-def _take(seen: File, size: int, descriptors: Descriptors) -> int:
+def _fingerprint(seen: File, size: int, descriptors: Descriptors) -> int:
     taken = files.take_fingerprint(descriptors.of(seen), size)
     if taken is None:
         raise FileNotFoundError(seen.path)

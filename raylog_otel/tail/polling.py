@@ -39,6 +39,8 @@ class _RoundRobin:
 
 
 class Polling:
+    """Sorts files into active, recent, quiet and dormant ones, each polled at its own rate."""
+
     def __init__(self) -> None:
         self.next_tick = -math.inf
         self._last_tick = -math.inf

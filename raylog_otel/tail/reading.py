@@ -15,9 +15,11 @@ _MOST_OPEN = 768
 # The path may have become a link or a pipe since it was listed.
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
+_MOST_KEPT_BYTES, _MOST_KEPT_FILES = 4 * 1024 * 1024, 10_000
+
 
 class Descriptors:
-    """Files with unsent bytes are held. The rest stay open until their place is needed."""
+    """Open files. Those with unsent bytes are held; the rest are closed when room is needed."""
 
     def __init__(self) -> None:
         allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -63,9 +65,6 @@ class Descriptors:
         self.release(file)
         if file in self._spare:
             os.close(self._spare.pop(file))
-
-
-_MOST_KEPT_BYTES, _MOST_KEPT_FILES = 4 * 1024 * 1024, 10_000
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Follows every log in some folders: the one door to this package."""
+"""Follows every log in some folders. The rest of this package works behind it."""
 
 import math
 import time
@@ -16,6 +16,8 @@ from raylog_otel.tail.tracker import Tracker
 
 
 class Tailer:
+    """Finds logs, reads them, and saves how far each is acknowledged."""
+
     def __init__(
         self,
         folders: Sequence[Path],
@@ -47,16 +49,16 @@ class Tailer:
         """Looks at the disk. Returns the logs that may have more to read than before."""
         catalog = self._catalog
         if thorough or not self._started:
-            self._discovery.distrust()
-            catalog.note(self._discovery.survey(now))
+            self._discovery.invalidate()
+            catalog.note(self._discovery.full_scan(now))
             catalog.poll(self._polling)
             catalog.hurry()
         else:
-            catalog.note(self._discovery.glance(now))
+            catalog.note(self._discovery.quick_scan(now))
         catalog.poll(self._polling.due(now))
         if not self._started:
             self._started = True
-            catalog.note_absentees()
+            catalog.note_missing()
         return catalog.settle(now) + self._tracker.follow_deleted(now)
 
     def next_refresh(self, now: float) -> float:

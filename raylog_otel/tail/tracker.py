@@ -16,6 +16,8 @@ _MOST_MARKS, _MOST_MARKS_A_FILE = 400_000, 16_384
 
 
 class Tracker:
+    """Applies matches and acknowledgements to logs, and holds deleted files until they are read."""
+
     def __init__(self, descriptors: Descriptors, reader: Reader, polling: Polling) -> None:
         self.unfinished: set[Log] = set()  # Those with bytes that are not acknowledged.
         self.unsaved: set[Log] = set()
