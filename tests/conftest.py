@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 
@@ -31,6 +32,10 @@ def pytest_configure(config):
             del os.environ[name]
     # Each of several hundred emitters would compile the package anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each search for cycles goes through all modules and tests again.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -3,17 +3,21 @@
 import json
 import shutil
 import time
+from unittest import mock
 
 import pytest
 
+from raylog_otel.query.folders import FolderReader
 from raylog_otel.records import DAY
 from tests.support.commands import raylog_otel
 from tests.support.loki import Loki
 from tests.support.stores import ship, shipped_rows
 from tests.support.truth import CAPTURES, CORPUS, truth_of
 
+# One worker makes the passes over the folders, and one fills Loki.
+pytestmark = pytest.mark.xdist_group("folders")
+
 NODES = ("head", "worker")
-# One worker fills Loki.
 SOURCES = [
     "in_folders",
     "in_victoria",
@@ -23,6 +27,26 @@ SOURCES = [
 
 def folders(capture, *nodes):
     return [word for node in nodes or NODES for word in ("--session-dir", CORPUS / capture / node)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _each_pass_over_a_capture_is_made_once():
+    """The captures never change, and most commands begin with the same pass over them."""
+    passes = {}
+
+    class Reader(FolderReader):
+        def __init__(self, session_dir, settings, *, live):
+            super().__init__(session_dir, settings, live=live)
+            self._key = repr(settings) if session_dir.is_relative_to(CORPUS) else object()
+
+        def batches(self, left_out=()):
+            key = self._key, frozenset(left_out)
+            if key not in passes:
+                passes[key] = list(super().batches(left_out))
+            return iter(passes[key])
+
+    with mock.patch("raylog_otel.query.folders.FolderReader", Reader):
+        yield
 
 
 @pytest.fixture(scope="module", params=CAPTURES)

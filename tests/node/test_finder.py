@@ -145,7 +145,7 @@ def test_a_running_raylet_gives_its_tags_and_the_way_to_its_gcs(tmp_path, raylet
     assert "s3cret" not in repr(node) + (finder.state.node("a1") / "node.json").read_text()
 
 
-def test_the_roster_follows_nodes_that_come_and_go(tmp_path, raylet):
+def test_the_finder_follows_nodes_that_come_and_go(tmp_path, raylet):
     session_dir = make_session(tmp_path, node_id="a1")
     raylet(session_dir, "a1")
     finder = NodeFinder(session_dir, Settings(), "a1")

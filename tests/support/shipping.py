@@ -64,7 +64,7 @@ def real_pipeline(session):
 
 
 class Backend:
-    """Stands in for the sender. It stores a parcel at once, and may keep its receipt back."""
+    """Stands in for the sender. It stores records at once, and may keep receipts back."""
 
     def __init__(self):
         self.records = []
@@ -73,9 +73,9 @@ class Backend:
         self.receipts = []
         self.submissions = 0
 
-    def submit(self, parcels):
+    def submit(self, submissions):
         self.submissions += 1
-        for ticket, blocks in parcels:
+        for ticket, blocks in submissions:
             records = decode(request(blocks))
             self.records += records
             self.unanswered.append(Receipt(ticket, len(records)))

@@ -13,7 +13,7 @@ def saved(rig):
     return rig.offsets / "offsets.jsonl"
 
 
-def test_a_restart_goes_on_from_the_acknowledged_offset_with_its_memo(rig):
+def test_a_restart_goes_on_from_the_acknowledged_offset_with_its_parser_state(rig):
     rig.write("a.out", ":job_id:02\nacknowledged\n")
     rig.flush()
     rig.backend.answering = False

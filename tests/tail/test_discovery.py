@@ -112,13 +112,13 @@ def test_a_name_that_is_not_utf8_is_shipped_and_remembered(rig):
 def test_a_new_file_wakes_the_loop_and_a_write_does_not(tmp_path):
     woken = threading.Event()
     (tmp_path / "old").touch()
-    hints = Notifications(woken.set)
-    hints.watch(str(tmp_path))
+    notifications = Notifications(woken.set)
+    notifications.watch(str(tmp_path))
     (tmp_path / "old").write_text("more")
     (tmp_path / "new").touch()
     assert woken.wait(60)
-    assert hints.drain() == {str(tmp_path / "new")}
-    hints.close()
+    assert notifications.drain() == {str(tmp_path / "new")}
+    notifications.close()
 
 
 def no_watches_left(*_, **__):
@@ -143,7 +143,7 @@ def test_polling_alone_follows_new_rotated_and_moved_files(rig, monkeypatch, own
     assert tally(rig.bodies()) == dict.fromkeys(range(31), 1)
 
 
-def test_more_new_files_than_hints_or_descriptors_all_arrive(tmp_path):
+def test_more_new_files_than_notifications_or_descriptors_all_arrive(tmp_path):
     rig = Rig(tmp_path)
     allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, allowed[1]))
