@@ -14,10 +14,14 @@ COMMAND = (sys.executable, "-m", "raylog_otel")
 fork = False  # Set by --fork-commands.
 
 
+def _environ(env):
+    return {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+
+
 def start(words, env, out, err):
     """Returns the process, which appends its output to these paths."""
     words = [str(word) for word in words]
-    environ = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    environ = _environ(env)
     if fork:
         return Forked(words, environ, out, err)
     with open(out, "ab") as stdout, open(err, "ab") as stderr:
@@ -25,6 +29,9 @@ def start(words, env, out, err):
 
 
 def raylog_otel(*arguments, env=None, timeout=120):
+    if not fork:
+        options = {"env": _environ(env), "capture_output": True, "text": True, "timeout": timeout}
+        return subprocess.run([*COMMAND, *arguments], **options)
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
         process = start(arguments, env, out.name, err.name)
         try:
