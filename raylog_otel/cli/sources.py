@@ -194,6 +194,8 @@ def _open_backend(typed: str, typed_headers: list[str]) -> Store:
     url = export_settings.parse_url("--from", typed)
     url = url._replace(path=_API_PATH.sub("", url.path))
     settings = ExportSettings()
+    with suppress(SettingError):  # A shell may have the variable, and not the emitter's file.
+        settings = ExportSettings(certificate=export_settings.private_ca(os.environ))
     with suppress(SettingError):  # The emitter's keys go along only to the emitter's own server.
         if (sending := export_settings.load(os.environ)).url[:2] == url[:2]:
             settings = replace(sending, headers=sending.current_headers())
@@ -205,7 +207,8 @@ def _open_backend(typed: str, typed_headers: list[str]) -> Store:
     )
     for header in typed_headers:
         given |= export_settings.parse_header_line(clean(header), "--header")
-    return Backend(Client(replace(settings, url=url, headers=given)), _service())
+    proxy = export_settings.proxy_for(url, os.environ)
+    return Backend(Client(replace(settings, url=url, headers=given, proxy=proxy)), _service())
 
 
 def _offer(error: NoSuchJob, args: argparse.Namespace) -> None:

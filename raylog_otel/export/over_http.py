@@ -19,7 +19,7 @@ from isal import isal_zlib
 
 from raylog_otel import __version__
 from raylog_otel.export.reply import KEY_FIX, TIMEOUT_FIX, TLS_FIX, Reply, Verdict, partial_success
-from raylog_otel.export.settings import ExportSettings, address, basic_authorization, printable
+from raylog_otel.export.settings import ExportSettings, address
 
 _MAX_REPLY_BYTES = 64 * 1024
 _GZIP_LEVEL, _GZIP_FORMAT = 1, 31
@@ -40,11 +40,9 @@ class HttpTransport:
         }
         if settings.gzip:
             self._headers["content-encoding"] = "gzip"
-        login = basic_authorization(proxy) if proxy else ""
-        self._proxy_headers = {"proxy-authorization": login} if login else {}
         if proxy and url.scheme == "http":
             self._target = f"http://{address(url)}{self._target}"
-            self._headers |= self._proxy_headers
+            self._headers |= settings.proxy_headers
 
     def post(self, build: Callable[[], bytes], headers: Mapping[str, str]) -> Reply:
         body = build()
@@ -101,12 +99,12 @@ class HttpTransport:
             connection = http.client.HTTPConnection(peer, timeout=timeout)
         else:
             files = (settings.certificate, settings.client_certificate, settings.client_key)
-            context = _tls(*files, tuple(file.stat().st_mtime_ns for file in files if file))
+            context = _shared_tls(files, tuple(file.stat().st_mtime_ns for file in files if file))
             if settings.proxy and not settings.proxy.port:
                 peer += ":80"
             connection = http.client.HTTPSConnection(peer, timeout=timeout, context=context)
             if settings.proxy:
-                connection.set_tunnel(address(settings.url), headers=self._proxy_headers)
+                connection.set_tunnel(address(settings.url), headers=settings.proxy_headers)
         try:
             connection.connect()
         except BaseException:
@@ -116,10 +114,15 @@ class HttpTransport:
 
 
 @lru_cache(maxsize=2)
-def _tls(
-    authority: Path | None, certificate: Path | None, key: Path | None, _versions: tuple[int, ...]
-) -> ssl.SSLContext:
+def _shared_tls(files: tuple[Path | None, ...], _versions: tuple[int, ...]) -> ssl.SSLContext:
     """Shared by all connections until a file is renewed: the system's CAs are slow to load."""
+    return tls_context(*files)
+
+
+def tls_context(
+    authority: Path | None, certificate: Path | None, key: Path | None
+) -> ssl.SSLContext:
+    """Trusts `authority` alone, or without one the system's CAs."""
     context = ssl.create_default_context(cafile=authority)
     # Python 3.13 alone refuses the many private CAs that lack a key usage; gRPC and Go take them.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -129,9 +132,7 @@ def _tls(
 
 
 def _failure(error: Exception, settings: ExportSettings, *, connected: bool) -> Reply:
-    where = settings.endpoint
-    if settings.proxy:
-        where += f" through the proxy {printable(settings.proxy)}"
+    where = settings.route
     if isinstance(error, ssl.SSLError) and not (connected and isinstance(error, _CLOSED)):
         return Reply(Verdict.MISCONFIGURED, f"TLS with {where} failed", TLS_FIX, str(error))
     if not connected:

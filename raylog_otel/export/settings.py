@@ -42,6 +42,16 @@ class ExportSettings:
             return printable(self.url)
         return "stdout" if self.exporter == "console" else "nowhere"
 
+    @property
+    def route(self) -> str:
+        """The endpoint and its proxy, safe to print."""
+        return self.endpoint + (f" through the proxy {printable(self.proxy)}" if self.proxy else "")
+
+    @property
+    def proxy_headers(self) -> dict[str, str]:
+        login = basic_authorization(self.proxy) if self.proxy else ""
+        return {"proxy-authorization": login} if login else {}
+
     def current_headers(self) -> Mapping[str, str]:
         """The headers for a request made now. Raises SettingError if their file is unusable."""
         if self.headers_file:
@@ -72,6 +82,11 @@ def load_metrics(environ: Mapping[str, str]) -> ExportSettings | None:
     url = _endpoint("metrics", own, shared)[1]
     same_server = logs.exporter == "otlp" and url[:2] == logs.url[:2]
     return _otlp("metrics", shared if same_server else own, with_headers_file=same_server)
+
+
+def private_ca(environ: Mapping[str, str]) -> Path | None:
+    """The CA that is set for logs, whatever the other settings are."""
+    return _Variables(environ, _LOGS, _GENERAL).pem_file("CERTIFICATE", b"CERTIFICATE")
 
 
 def printable(url: SplitResult) -> str:
@@ -151,7 +166,6 @@ def _otlp(signal: str, variables: _Variables, *, with_headers_file: bool) -> Exp
     login = {"authorization": value} if (value := basic_authorization(url)) else {}
     headers_file = clean(environ.get(HEADERS_FILE_VARIABLE, "")) if with_headers_file else ""
     timeout_s = seconds(environ, variables.get("TIMEOUT")[0], 10.0)
-    proxy_variable = _proxy_variable(url, environ, grpc=protocol == "grpc")
     settings = ExportSettings(
         signal=signal,
         protocol=protocol,
@@ -164,7 +178,7 @@ def _otlp(signal: str, variables: _Variables, *, with_headers_file: bool) -> Exp
         certificate=variables.pem_file("CERTIFICATE", b"CERTIFICATE"),
         client_certificate=variables.pem_file("CLIENT_CERTIFICATE", b"CERTIFICATE"),
         client_key=variables.pem_file("CLIENT_KEY", b"PRIVATE KEY"),
-        proxy=_proxy(proxy_variable, clean(environ[proxy_variable])) if proxy_variable else None,
+        proxy=proxy_for(url, environ, grpc=protocol == "grpc"),
     )
     if bool(settings.client_key) != bool(settings.client_certificate):
         names = (variables.get(setting)[0] for setting in ("CLIENT_CERTIFICATE", "CLIENT_KEY"))
@@ -188,13 +202,6 @@ def _endpoint(signal: str, endpoints: _Variables, others: _Variables) -> tuple[s
     if name == _GENERAL + "ENDPOINT":
         return name, url._replace(path=f"{base.removesuffix('/v1/logs')}/v1/{signal}")
     return name, url._replace(path=base if base.endswith(f"/v1/{signal}") else url.path or "/")
-
-
-def _proxy(name: str, text: str) -> SplitResult:
-    url = parse_url(name, text if "://" in text else "http://" + text)
-    if url.scheme != "http":
-        raise SettingError(f"{name} must be an http:// proxy; TLS to the backend passes through it")
-    return url._replace(path="", query="")
 
 
 def parse_url(name: str, text: str) -> SplitResult:
@@ -279,14 +286,21 @@ def _header(name: str, value: str, origin: str) -> dict[str, str]:
 _LOOPBACK = ["localhost", "127.0.0.0/8", "::1"]
 
 
-def _proxy_variable(url: SplitResult, environ: Mapping[str, str], *, grpc: bool) -> str | None:
-    """The name of the variable that holds the proxy for `url`."""
+def proxy_for(
+    url: SplitResult, environ: Mapping[str, str], *, grpc: bool = False
+) -> SplitResult | None:
+    """The proxy that `url` is reached through, if any."""
     # gRPC always tunnels, and by its own convention tries both variables.
     names = ["grpc_proxy", "https_proxy", "http_proxy"] if grpc else [f"{url.scheme}_proxy"]
-    proxy, exceptions = _first_set(names, environ), _first_set(["no_proxy"], environ)
+    name, exceptions = _first_set(names, environ), _first_set(["no_proxy"], environ)
     rules = clean(environ[exceptions]).lower().replace(",", " ").split() if exceptions else []
-    rules += _LOOPBACK
-    return proxy if proxy and not any(_covers(rule, url) for rule in rules) else None
+    if not name or any(_covers(rule, url) for rule in rules + _LOOPBACK):
+        return None
+    text = clean(environ[name])
+    proxy = parse_url(name, text if "://" in text else "http://" + text)
+    if proxy.scheme != "http":
+        raise SettingError(f"{name} must be an http:// proxy; TLS to the backend passes through it")
+    return proxy._replace(path="", query="")
 
 
 def _first_set(names: list[str], environ: Mapping[str, str]) -> str | None:

@@ -1,21 +1,17 @@
 """TLS, headers, proxies, the console, and the replies that only HTTP has."""
 
 import json
-import select
-import socket
 import subprocess
 import sys
-import threading
 from base64 import b64encode
-from contextlib import contextmanager
 from email.utils import formatdate
-from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
 from raylog_otel.export import settings
 from raylog_otel.export.connection import Connection
 from raylog_otel.export.reply import Verdict
+from tests.support.proxy import proxy_to
 from tests.support.receiver import LOGIN_PAGE, Certificates, Receiver, Reply
 from tests.support.sending import Sending, lines
 from tests.support.waiting import until
@@ -163,33 +159,6 @@ def test_a_connection_that_the_server_closed_while_idle_is_no_failure():
         sender.put(lines(1, 1))
         sender.finish()
         assert (backend.bodies(), sender.health().last_error) == (lines(2), "")
-
-
-@contextmanager
-def proxy_to(backend):
-    """A proxy that leads to `backend` whatever it is asked for. Yields its port and what it saw."""
-    seen = []
-
-    class Handler(BaseRequestHandler):
-        def handle(self):
-            head = b""
-            while b"\r\n\r\n" not in head and (piece := self.request.recv(65536)):
-                head += piece
-            seen.append(head.partition(b"\r\n\r\n")[0].decode())
-            with socket.create_connection((backend.host, backend.port)) as far:
-                if head.startswith(b"CONNECT"):
-                    self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                else:
-                    far.sendall(head)
-                other = {self.request: far, far: self.request}
-                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
-                    other[ready].sendall(data)
-
-    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server.server_address[1], seen
-        server.shutdown()
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

@@ -3,13 +3,16 @@
 import subprocess
 import sys
 import time
+from base64 import b64encode
 
 import pytest
 
 from raylog_otel.query.backends import dialect
 from raylog_otel.records import DAY, HOUR, SECOND
 from tests.support.commands import COMMAND
-from tests.support.receiver import Receiver
+from tests.support.loki import Loki
+from tests.support.proxy import proxy_to
+from tests.support.receiver import Certificates, Receiver
 from tests.support.stores import following, row
 from tests.support.waiting import until
 
@@ -176,6 +179,128 @@ def test_the_emitters_keys_go_only_to_the_emitters_server(loki, cli, monkeypatch
     assert cli("jobs").code == 3
     monkeypatch.setenv("RAYLOG_OTEL_FROM_HEADERS", "X-Scope-OrgID=team\r\n")
     assert cli("jobs").code == 0
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture
+def far(monkeypatch):
+    """Has loopback pass for another machine."""
+    monkeypatch.setattr("raylog_otel.export.settings._LOOPBACK", [])
+
+
+@pytest.mark.parametrize(
+    ("variable", "rules", "host", "is_proxied"),
+    [
+        ("no_proxy", "127.0.0.0/8", "127.0.0.1", False),
+        ("NO_PROXY", ".svc, 127.0.0.0/24", "127.0.0.1", False),
+        ("no_proxy", "127.0.1.0/24", "127.0.0.1", True),
+        ("NO_PROXY", "*.LOCALHOST", "localhost", False),
+        ("no_proxy", "host", "localhost", True),
+    ],
+)
+def test_no_proxy_is_read_as_the_emitter_reads_it(
+    loki, cli, far, monkeypatch, variable, rules, host, is_proxied
+):
+    with proxy_to(loki) as (port, seen):
+        monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{port}")
+        monkeypatch.setenv(variable, rules)
+        assert cli("jobs", *loki.flags, "--from", f"http://{host}:{loki.port}").code == 0
+    assert bool(seen) == is_proxied
+
+
+def test_loopback_is_never_proxied(loki, cli, monkeypatch):
+    with proxy_to(loki) as (port, seen):
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
+        assert (cli("jobs", *loki.flags).code, seen) == (0, [])
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_proxy_gets_its_login_and_a_refusal_names_it(cli, far, monkeypatch, tls, scheme):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(tls.ca))
+    with Loki(tls=tls if scheme == "https" else None) as loki:
+        loki.add([row(time.time_ns(), "there")])
+        with proxy_to(loki) as (port, seen):
+            monkeypatch.setenv(f"{scheme}_proxy", f"http://me:hunter%2422@127.0.0.1:{port}")
+            assert cli("logs", "--json", *loki.flags).bodies == ["there"]
+        assert b64encode(b"me:hunter$22").decode() in seen[0]
+        assert ("team" in seen[0]) == (scheme == "http")
+        with proxy_to(loki, refusal=407) as (port, _):
+            monkeypatch.setenv(f"{scheme}_proxy", f"http://me:hunter%2422@127.0.0.1:{port}")
+            refused = cli("jobs", *loki.flags)
+    assert refused.code == 3 and f"the proxy http://127.0.0.1:{port}" in refused.err
+    assert "user:password@" in refused.err and "hunter" not in refused.err
+
+
+@pytest.mark.parametrize(
+    "right",
+    ["OTEL_EXPORTER_OTLP_CERTIFICATE", "OTEL_EXPORTER_OTLP_LOGS_CERTIFICATE", "SSL_CERT_FILE"],
+)
+def test_the_emitters_ca_is_trusted_beside_the_others(cli, monkeypatch, tls, tmp_path, right):
+    for variable in ("OTEL_EXPORTER_OTLP_CERTIFICATE", "SSL_CERT_FILE"):
+        monkeypatch.setenv(variable, str(Certificates(tmp_path / variable).ca))
+    with Loki(tls=tls) as loki:
+        refused = cli("jobs", *loki.flags)
+        assert refused.code == 3 and "for a private CA" in refused.err and not loki.requests
+        monkeypatch.setenv(right, str(tls.ca))
+        assert cli("jobs", *loki.flags).code == 0
+
+
+def test_a_certificate_for_another_name_and_a_damaged_ca_are_named(cli, monkeypatch, tmp_path):
+    other = Certificates(tmp_path, "other.test")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(other.ca))
+    with Loki(tls=other) as loki:
+        refused = cli("jobs", *loki.flags)
+        assert "other.test" in refused.err and "https://;" in refused.err
+        other.ca.write_text("-----BEGIN CERTIFICATE-----\n?\n-----END CERTIFICATE-----\n")
+        assert f"cannot load {other.ca}" in cli("jobs", *loki.flags).err
+    assert loki.requests == []
+
+
+def test_the_client_certificate_goes_only_to_the_emitters_server(cli, monkeypatch, tls, loki):
+    files = {"CERTIFICATE": tls.ca, "CLIENT_CERTIFICATE": tls.client, "CLIENT_KEY": tls.client_key}
+    for name, file in files.items():
+        monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", str(file))
+    with Loki(tls=tls, mutual=True) as guarded:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", loki.url)
+        assert (cli("jobs", *guarded.flags).code, guarded.requests) == (3, [])
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", guarded.url)
+        assert cli("jobs", *guarded.flags).code == 0
+
+
+def test_a_redirect_is_not_followed(loki, cli):
+    with Loki() as elsewhere:
+        loki.script = [f"HTTP/1.0 307 Moved\r\nLocation: {elsewhere.url}/\r\n\r\n"]
+        refused = cli("jobs", *loki.flags)
+    assert refused.code == 3 and "a redirect" in refused.err and elsewhere.requests == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\n{",
+        "HTTP/1.0 429 Busy\r\nRetry-After: 86400\r\n\r\n",
+    ],
+)
+def test_a_passing_fault_is_retried(loki, cli, reply):
+    loki.script = [reply]
+    assert cli("jobs", *loki.flags).code == 0
+
+
+def test_a_backend_that_is_down_costs_one_line_without_the_key():
+    with Loki() as loki:
+        command = [*COMMAND, "jobs", "--from", f"{loki.url}?token=hunter22"]
+        loki.script = [""] * 3
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        3,
+        f"raylog-otel: cannot read from {loki.url} (Remote end closed connection without "
+        "response): check --from, and that the backend is up\n",
+    )
 
 
 def test_a_gateway_is_not_taken_for_a_backend(cli):

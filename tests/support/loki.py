@@ -5,6 +5,7 @@ It reads as much of LogQL as the commands write, and refuses the rest as Loki wo
 
 import json
 import re
+import ssl
 import threading
 import time
 from bisect import bisect_left
@@ -28,13 +29,20 @@ class Refusal(Exception):
 
 
 class Loki:
-    def __init__(self, tenant="team"):
+    def __init__(self, tenant="team", *, tls=None, mutual=False):
         self.tenant, self.requests = tenant, []
         self.failing = False
+        self.script = []  # Raw replies, one for each of the next requests.
         self._rows = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.loki = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls.ca)
+            context.load_cert_chain(tls.server, tls.server_key)
+            context.verify_mode = ssl.CERT_REQUIRED if mutual else ssl.CERT_NONE
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.host, self.port = self._server.server_address
+        self.url = f"{'https' if tls else 'http'}://{self.host}:{self.port}"
         self.flags = ["--from", self.url, "--header", f"X-Scope-OrgID: {tenant}"]
 
     def __enter__(self):
@@ -133,6 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         loki, url = self.server.loki, urlsplit(self.path)
         loki.requests.append((self.path, self.headers))
+        if loki.script:
+            return self.wfile.write(loki.script.pop(0).encode())
         apis = {"/loki/api/v1/query_range": loki.query_range, "/loki/api/v1/query": loki.query}
         if url.path not in apis:
             return self._reply(404, "404 page not found")
