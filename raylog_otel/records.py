@@ -96,7 +96,11 @@ class Batch:
 
 
 class Part(NamedTuple):
-    """A file's place in a log: `raylet.out.2` is part 2 of `raylet.out`, and 0 is the newest."""
+    """A file's place in a log: `raylet.out.2` is part 2 of `raylet.out`, and 0 is the newest.
+
+    A log that is named by its absolute path may have been written by any program. Its numbered
+    files count as parts only if that path is known to have existed.
+    """
 
     log: str
     age: int

@@ -34,13 +34,20 @@ class LogPaths:
         if not self._include:
             return None
         part = files.part_of(path)
-        names = (path, part.log) if part else ()
+        names = _names(path, part) if part else []
         wanted = any(_matches(name, pattern) for name in names for pattern in self._include)
         return part if wanted else None
 
     def excludes(self, path: str, part: Part) -> bool:
-        names = (path, part.log, os.path.basename(path), os.path.basename(part.log))
+        names = _names(path, part)
+        names += [os.path.basename(name) for name in names]
         return any(fnmatchcase(name, pattern) for pattern in self._exclude for name in names)
+
+
+def _names(path: str, part: Part) -> list[str]:
+    """A pattern that takes a rank's `train.log.0` as `train.log` must take `train.log.0.1` too."""
+    outer = files.part_of(part.log) if os.path.isabs(part.log) else None
+    return [path, part.log, outer.log] if outer else [path, part.log]
 
 
 def _resolved(pattern: str) -> tuple[Path, str]:

@@ -2,15 +2,17 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from stat import S_ISREG
 
 from raylog_otel.records import Part
 from raylog_otel.tail.checkpoints import how_far
 from raylog_otel.tail.discovery import Changes, Discovery
 from raylog_otel.tail.files import File, Log
-from raylog_otel.tail.matching import Match, Place, match
+from raylog_otel.tail.matching import Match, Place, is_at, match
 from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tracker import Tracker
 
@@ -60,6 +62,98 @@ class ReadErrors:
         return {known.path: f"cannot be read: {known.cause}" for known in stuck}
 
 
+class NumberedFiles:
+    """Tells the rotations of `X` from files `X.N` that are logs of their own, as one for each rank.
+
+    `X.N` is a rotation if `X` exists or is known to have. But a file stays with the log that it
+    was first given to, also when its number is raised, so that none is ever read twice.
+    """
+
+    def __init__(
+        self,
+        saved: dict[str, Log],
+        inherited: dict[str, Log],
+        descriptors: Descriptors,
+        tracker: Tracker,
+    ) -> None:
+        self._saved, self._inherited = saved, inherited
+        self._descriptors, self._tracker = descriptors, tracker
+        self._own_logs: dict[str, dict[str, int]] = defaultdict(dict)  # By X: names, and their N.
+        for name in filter(os.path.isabs, (*saved, *inherited)):
+            stem, _, number = name.rpartition(".")
+            if number.isdecimal():
+                self._own_logs[stem][name] = int(number)
+
+    def assign(self, stem: str, places: dict[str, Place]) -> Iterator[tuple[str, Place]]:
+        """The log and the age of each of the files `stem.N`, which come by their given paths."""
+        is_rotated = self._has_existed(stem, places.values())
+        if not is_rotated:
+            self._split(stem, {place.age: given for given, place in places.items()})
+        own_logs = self._own_logs[stem]
+        known = {
+            file.inode: file for name in own_logs for log in self._named(name) for file in log.files
+        }
+        for given, place in places.items():
+            file = known.get(_inode(place.path))
+            if file and self._is_now_at(file, at := _aged(place, own_logs[file.log.name])):
+                yield file.log.name, at
+            elif is_rotated:
+                yield stem, place
+            else:
+                own_logs[given] = place.age
+                yield given, _aged(place, place.age)
+
+    def _named(self, name: str) -> list[Log]:
+        return [logs[name] for logs in (self._inherited, self._saved) if name in logs]
+
+    def _has_existed(self, stem: str, places: Iterable[Place]) -> bool:
+        logs = self._named(stem)
+        if _inode(stem) or any(not log.assumed for log in logs):
+            return True
+        files = {file.inode: file for log in logs for file in log.files}
+        found = ((files.get(_inode(place.path)), place) for place in places if files)
+        return any(file and at.age > file.age and self._is_now_at(file, at) for file, at in found)
+
+    def _is_now_at(self, file: File, place: Place) -> bool:
+        """An empty file has no fingerprint, so only where it was is its inode believed."""
+        may_be = place.age == file.age or (place.age > file.age and file.size > 0)
+        return may_be and is_at(file, place, self._descriptors)
+
+    def _split(self, stem: str, names: dict[int, str]) -> None:
+        """Gives each file of an assumed log to a log of its own, with its offset."""
+        for logs in (self._saved, self._inherited):
+            if not (whole := logs.get(stem)):
+                continue
+            by_age = defaultdict(list)
+            for file in sorted(whole.files, key=lambda file: file.inode != 0):  # Deleted first.
+                by_age[file.age].append(file)
+            whole.files = []
+            self._tracker.unsaved.add(whole)
+            for age, files in by_age.items():
+                name = names.get(age, f"{stem}.{age}")
+                log = logs.get(name) or Log(name, assumed=True)
+                is_followed = any(file.path for each in self._named(name) for file in each.files)
+                if is_followed or not log.assumed:
+                    continue  # It was split before, and has come further since.
+                for file in files:
+                    file.log, file.age, file.ended = log, 0, file is not files[-1]
+                log.files, log.assumed = log.files + files, False
+                logs[name], self._own_logs[stem][name] = log, age
+                self._tracker.unsaved.add(log)
+
+
+def _aged(place: Place, first_number: int) -> Place:
+    return place._replace(age=place.age - first_number)
+
+
+def _inode(path: str) -> int:
+    """Of a regular file, or else 0."""
+    with suppress(OSError):
+        if S_ISREG((status := os.lstat(path)).st_mode):
+            return status.st_ino
+    return 0
+
+
 class Catalog:
     """Sorts paths into logs, and has the tracker update a log once its changes are understood."""
 
@@ -77,6 +171,7 @@ class Catalog:
         self.errors = ReadErrors()
         self._inherited, self._identify = inherited, identify
         self._discovery, self._descriptors, self._tracker = discovery, descriptors, tracker
+        self._numbered = NumberedFiles(saved, inherited, descriptors, tracker)
         self._log_at: dict[str, Log] = {}
         # Paths that are no known file's: new ones, spare copies and those that cannot be read.
         self._unclaimed: dict[Log, tuple[Place, ...]] = {}
@@ -90,16 +185,20 @@ class Catalog:
     def note(self, changes: Changes) -> set[Log]:
         """Returns the logs that gained or lost a path."""
         touched = set()
+        numbered: dict[str, dict[str, Place]] = defaultdict(dict)
         for path, root in changes.items():
             if log := self._log_at.pop(path, None):
                 places = self._unclaimed.get(log, ())
                 self._unclaimed[log] = tuple(place for place in places if place.path != path)
                 touched.add(log)
-            if root and (part := self._identify(root.as_given(path))):
-                log = self._log_at[path] = self._log_named(part.log)
+            if root and (part := self._identify(given := root.as_given(path))):
                 place = Place(path, part.age, root.inode)
-                self._unclaimed[log] = (*self._unclaimed.get(log, ()), place)
-                touched.add(log)
+                if part.log != given and os.path.isabs(part.log):
+                    numbered[part.log][given] = place
+                else:
+                    touched.add(self._add(part.log, place))
+        for stem in sorted(numbered):  # `X.0` must be known as a log before `X.0.1` is judged.
+            touched.update(self._add(*each) for each in self._numbered.assign(stem, numbered[stem]))
         self.unsettled |= touched
         return touched
 
@@ -163,11 +262,16 @@ class Catalog:
         if not log.files and log not in self._unclaimed:
             del self.logs[log.name]
 
+    def _add(self, name: str, place: Place) -> Log:
+        log = self._log_at[place.path] = self._log_named(name)
+        self._unclaimed[log] = (*self._unclaimed.get(log, ()), place)
+        return log
+
     def _log_named(self, name: str) -> Log:
         log = self.logs.get(name) or Log(name)
         if name in self._inherited:
             log = max(log, self._inherited.pop(name), key=how_far)
-        self.logs[log.name] = log
+        self.logs[log.name], log.assumed = log, False
         return log
 
     def _match_all(self, findings: dict[Log, set[object]], now: float) -> list[Log]:
@@ -191,7 +295,11 @@ class Catalog:
         return settled
 
     def _places(self, log: Log) -> list[Place]:
-        known = [Place(file.path, file.age, file.home) for file in log.files if file.path]
+        known = [
+            Place(file.path, file.age, file.home)
+            for file in log.files
+            if file.path and self._log_at.get(file.path, log) is log
+        ]
         return list(
             {place.path: place for place in (*known, *self._unclaimed.get(log, ()))}.values()
         )

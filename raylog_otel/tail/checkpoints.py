@@ -3,6 +3,7 @@
 The file is JSON lines: a header, then a row for each change to a log, of which the last counts.
 Appending keeps a save as cheap with 200,000 logs as with one. When many rows are outdated, the
 file is replaced atomically. A row that is torn or missing only makes its log repeat.
+The header lists the logs that are `assumed`. Without that list, all that are named by a path are.
 """
 
 import fcntl
@@ -12,6 +13,7 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from operator import attrgetter
+from os.path import isabs
 from pathlib import Path
 from typing import Any
 
@@ -106,8 +108,9 @@ class Checkpoints:
                 self._take_lock()
         draft = self._folder / (_NAME + ".new")
         self._journal = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+        header = {"version": VERSION, "assumed": [log.name for log in logs if log.assumed]}
         try:
-            _write(self._journal, [_to_json({"version": VERSION}) + "\n"])
+            _write(self._journal, [_to_json(header) + "\n"])
             _write(self._journal, map(_row, logs))
             os.fsync(self._journal)
             draft.replace(self._folder / _NAME)
@@ -137,15 +140,18 @@ def read(folder: Path) -> tuple[dict[str, Log], str]:
     damaged = 0
     try:
         with path.open("rb") as lines:
-            version = json.loads(lines.readline())["version"]
+            header = json.loads(lines.readline())
+            version = header["version"]
             if version != VERSION:
                 return (
                     {},
                     f"{path} has version {version!r}, not {VERSION}; all lines are sent again",
                 )
+            is_assumed = set(header["assumed"]).__contains__ if "assumed" in header else isabs
             for line in lines:
                 try:
                     log = _log(line)
+                    log.assumed = is_assumed(log.name)
                     logs[log.name] = log
                 except (ValueError, TypeError):
                     damaged += 1

@@ -94,6 +94,7 @@ class Log:
 
     name: str
     files: list[File] = field(default_factory=list)
+    assumed: bool = False  # Saved by release 0.1.0, which did not ask if a file had this name.
 
     @property
     def unread(self) -> int:

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +44,17 @@ def match(log: Log, places: Iterable[Place], descriptors: Descriptors) -> Match:
     finally:
         for seen in on_disk.values():
             descriptors.close(seen)
+
+
+def is_at(file: File, place: Place, descriptors: Descriptors) -> bool:
+    """Whether a path leads to this very file, and not to a new one that has its inode."""
+    with suppress(OSError):
+        if seen := _stat_files(file.log, [place]).get(file.inode):
+            try:
+                return _is_intact(file, seen, descriptors)
+            finally:
+                descriptors.close(seen)
+    return False
 
 
 def _match(log: Log, on_disk: dict[int, File], descriptors: Descriptors) -> Match:
