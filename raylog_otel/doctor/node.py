@@ -14,6 +14,7 @@ from raylog_otel.doctor import FAIL, NOTE, OK, Finding
 from raylog_otel.emitter.telemetry import status
 from raylog_otel.knowledge import messages
 from raylog_otel.launch.hook import CHAIN_VARIABLE, PYTHON_VARIABLE
+from raylog_otel.launch.link import install_advice
 from raylog_otel.node import finder, node_files, processes, sessions, state
 from raylog_otel.node.processes import MARK_VARIABLE
 
@@ -70,7 +71,7 @@ class ThisNode:
         own = os.path.expanduser(clean(environ.get(PYTHON_VARIABLE, ""))) or python
         for interpreter, module in ((python, "launch.hook"), (own, "cli.run")):
             if error := _import_error(interpreter, f"raylog_otel.{module}", environ):
-                fix = f"install it there: {interpreter} -m pip install raylog-otel"
+                fix = f"install it there: {install_advice(interpreter)}"
                 return Finding("hook", FAIL, f"{interpreter} cannot import it: {error}", fix)
         return Finding("hook", OK, f"set {where}, and {python} can import it")
 

@@ -45,7 +45,7 @@ def untested(version: str) -> tuple[str, str] | None:
     if release < OLDEST_RAY:
         fix = f"upgrade Ray to a release from {oldest} to {newest}"
         return f"Ray {version} is older than {oldest}, the oldest that was tested. {risk}", fix
-    fix = f"upgrade raylog-otel, or keep Ray at {newest} or earlier"
+    fix = f"upgrade raylog-otel from a wheel, clone or git URL, or keep Ray at {newest} or earlier"
     return f"Ray {version} is newer than {newest}, the newest that was tested. {risk}", fix
 
 

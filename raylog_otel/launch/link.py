@@ -7,11 +7,13 @@ Facts go in one variable. News goes over the lifeline, a socket that is their st
 import json
 import os
 import select
+import shlex
 import signal
 import socket
 from collections.abc import MutableMapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from urllib.parse import unquote, urlsplit
 
 LAUNCH_VARIABLE = "RAYLOG_OTEL_LAUNCH"
 
@@ -95,3 +97,32 @@ def say(text: str) -> None:
     """One line on standard error, which may be closed."""
     with suppress(OSError):
         os.write(2, f"{PREFIX}{' '.join(text.split())}\n".encode(errors="replace"))
+
+
+def install_advice(python: str) -> str:
+    """Never by the package's name, which on PyPI is not ours."""
+    command = f"{shlex.quote(python)} -m pip install"
+    if source := _installed_from():
+        return f"{command} {shlex.quote(source)}"
+    return f"{command} SOURCE, where SOURCE is a wheel, a clone or a git URL (it is not on PyPI)"
+
+
+def _installed_from() -> str:
+    """Where pip got this copy, without a login or a query. Empty if that is unknown or gone."""
+    from importlib import metadata  # Slow to import, and `ray start` waits for the hook.
+
+    try:
+        origin = json.loads(metadata.distribution("raylog-otel").read_text("direct_url.json") or "")
+        url, vcs = urlsplit(origin["url"]), origin.get("vcs_info")
+        login, _, host = url.netloc.rpartition("@")
+        if url.scheme == "file" and not vcs:
+            path = os.path.join(unquote(url.path), origin.get("subdirectory", ""))
+            return os.path.normpath(path) if os.path.isabs(path) and os.path.exists(path) else ""
+        source = f"{url.scheme}://{'git@' if login == 'git' else ''}{host}{url.path}"
+        if vcs:
+            source = f"{vcs['vcs']}+{source}@{vcs['commit_id']}"
+        if "subdirectory" in origin:
+            source += f"#subdirectory={origin['subdirectory']}"
+    except (metadata.PackageNotFoundError, ValueError, LookupError, TypeError):
+        return ""
+    return source if url.scheme else ""

@@ -26,6 +26,7 @@ from raylog_otel.launch.link import (
     WARNING,
     Launch,
     StartSocket,
+    install_advice,
     say,
     stop_signals,
 )
@@ -234,7 +235,8 @@ class Supervisor:
         if code < 0:
             return f"the emitter was killed by signal {-code}"
         if "No module named raylog_otel" in self._last_line:
-            return f"{self._launch.python} lacks raylog-otel: install it, or fix RAYLOG_OTEL_PYTHON"
+            fix = f"fix RAYLOG_OTEL_PYTHON, or run {install_advice(self._launch.python)}"
+            return f"{self._launch.python} lacks raylog-otel: {fix}"
         return f"the emitter exited with code {code} ({self._last_line or 'it said nothing'})"
 
     def _stop(self, _number: int, _frame: object) -> None:

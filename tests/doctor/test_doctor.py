@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import sys
@@ -87,7 +88,7 @@ def test_a_worker_nodes_version_comes_from_its_raylet(tmp_path, doctor):
             found = doctor({}, "--session-dir", session_dir)["ray"]
         finally:
             raylet.kill()
-    assert "Ray 3.1.0 is newer" in found["detail"] and "upgrade raylog-otel" in found["fix"]
+    assert "Ray 3.1.0 is newer" in found["detail"] and "from a wheel, clone or git" in found["fix"]
 
 
 def test_a_mistyped_hook_and_a_missing_session_fail(doctor):
@@ -96,14 +97,43 @@ def test_a_mistyped_hook_and_a_missing_session_fail(doctor):
     assert checks["ray_logs"]["fix"].startswith("start Ray")
 
 
-def test_the_hook_must_be_importable_by_rays_own_python(tmp_path, doctor):
+UNKNOWN = "SOURCE, where SOURCE is a wheel, a clone or a git URL (it is not on PyPI)"
+COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "7c41c14"}}
+
+
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        ({"url": "https://me:hunter22@h.test/r.whl?sig=hunter22"}, "https://h.test/r.whl"),
+        ({"url": "https://token@h.test/r.git", **COMMIT}, "git+https://h.test/r.git@7c41c14"),
+        (
+            {"url": "ssh://git@h.test/r.git", "subdirectory": "a", **COMMIT},
+            "'git+ssh://git@h.test/r.git@7c41c14#subdirectory=a'",
+        ),
+        ({"url": "file://TMP/my%20clone", "dir_info": {"editable": True}}, "'TMP/my clone'"),
+        ({"url": "file://TMP/deleted.whl"}, UNKNOWN),
+        ({"url": "raylog-otel"}, UNKNOWN),
+        ([], UNKNOWN),
+        (None, UNKNOWN),
+    ],
+)
+def test_a_python_without_the_hook_is_told_where_this_copy_came_from(
+    tmp_path, doctor, monkeypatch, origin, source
+):
+    (tmp_path / "my clone").mkdir()
+    (info := tmp_path / "raylog_otel-0.1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: raylog-otel\nVersion: 0.1.0\n")
+    if origin is not None:
+        (info / "direct_url.json").write_text(json.dumps(origin).replace("TMP", str(tmp_path)))
+    monkeypatch.syspath_prepend(tmp_path)
     python, ray = tmp_path / "python3", tmp_path / "ray"
     python.write_text(f'#!/bin/sh\nexec {os.path.realpath(sys.executable)} -I -S "$@"\n')
     ray.write_text(f"#!{python}\n")
     for script in (python, ray):
         script.chmod(0o755)
     hook = doctor({**HOOK, "PATH": tmp_path})["hook"]
-    assert "No module named 'raylog_otel'" in hook["detail"] and f"{python} -m pip" in hook["fix"]
+    assert "No module named 'raylog_otel'" in hook["detail"]
+    assert hook["fix"].endswith(f"{python} -m pip install {source.replace('TMP', str(tmp_path))}")
 
 
 def test_a_tpu_node_is_told_of_libtpus_buffer(tmp_path, doctor):

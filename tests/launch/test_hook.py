@@ -78,7 +78,7 @@ def test_an_interpreter_without_the_package_is_named_once(host):
     isolated.write_text(f'#!/bin/sh\nexec {python} -I "$@"\n')
     isolated.chmod(0o755)
     (line,) = start_until_it_says(host, "lacks", {"RAYLOG_OTEL_PYTHON": str(isolated)})
-    assert f"{isolated} lacks raylog-otel" in line
+    assert f"{isolated} lacks raylog-otel" in line and f"{isolated} -m pip install " in line
     host.raylet().kill()
     until(lambda: not host.supervisors)
 
