@@ -8,9 +8,11 @@ import pytest
 _FOLDERS = ("tests/e2e/", "tests/deploy/opt_in/")
 _FIXTURES = {
     *("ray", "newest_ray", "oldest_ray"),
-    *("victoria_server", "victoria", "in_victoria"),
+    "victoria_server",
     *("network", "wheel", "stock_image"),
 }
+# Fixtures that a parameter names, for `request.getfixturevalue`.
+_BY_PARAMETER = ("victoria", "in_victoria")
 # These read a fetched schema or run a tool themselves, with no fixture.
 _TESTS = {
     "test_a_manifest_fits_the_schemas_of_kubernetes_and_kuberay",
@@ -25,11 +27,10 @@ _TESTS = {
 def pytest_collection_modifyitems(items):
     for item in items:
         by_place = item.nodeid.startswith(_FOLDERS) or item.originalname in _TESTS
-        if by_place or _FIXTURES & _fixtures_of(item):
+        if by_place or _uses_external_fixture(item):
             item.add_marker("external")
 
 
-def _fixtures_of(item):
-    """With those that a parameter names, for `request.getfixturevalue`."""
+def _uses_external_fixture(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
+    return _FIXTURES & set(item.fixturenames) or any(each in _BY_PARAMETER for each in parameters)
