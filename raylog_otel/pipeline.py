@@ -11,6 +11,8 @@ from raylog_otel.attribute.attribution import Attribution, Run
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY
 from raylog_otel.config import Settings
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.evidence.failed_jobs import FailedJobs
 from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
 from raylog_otel.evidence.reader import EvidenceReader
@@ -66,8 +68,13 @@ class Pipeline:
         max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
         self._dialects = dialects(max_fields, settings.keep_copies)
         self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
-        self._events = EventRecogniser(self._index)
+        table = FailureTable()
+        self._events = EventRecogniser(self._index, table)
         self._masker = Masker(settings.mask, settings.mask_pattern)
+        parsers = (
+            dialects(max_fields, keep_copies=False) if settings.keep_copies else self._dialects
+        )
+        self._failed_jobs = FailedJobs(logs_dir, self._index, parsers, self._masker, table)
         self._session_start = _session_start(nodes, zone)
         self._has_faulted = False
         self.folders = self._paths.folders
@@ -93,6 +100,8 @@ class Pipeline:
         log = _describe(chunk.log)
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
+            if log.key == files.JOB_EVENTS:
+                self._failed_jobs.prepare(chunk)
             starts = self._starts(log)
             if log.kind in _WITH_PRINTS and not chunk.parser_state:
                 starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))
@@ -129,7 +138,7 @@ class Pipeline:
         records = [record for run in runs for record in run.records]
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
-        events = self._events.recognise(log, chunk, records, owner)
+        events = self._events.recognise(log, chunk, records, runs, owner)
         runs = [run._replace(records=filters.select(run.records)) for run in runs]
         state.wraps = self._masker.mask(chunk.data, records, state.wraps, bool(events))
         shorten_reasons(events)

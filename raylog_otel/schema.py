@@ -55,10 +55,15 @@ class Attr:
     EXCEPTION_TYPE: Final = "exception.type"
     ENV_HASH: Final = "runtime_env.hash"
     EVENT: Final = "event.name"
+    FAILURE_KIND: Final = "failure.kind"
+    RESOURCES: Final = "resources"
 
     # Only on events.
     REASON: Final = "reason"
     STATUS: Final = "status"
+    FAILURE_CAUSE: Final = "failure.cause"
+    FAILURE_SUMMARY: Final = "failure.summary"
+    FAILURE_FINGERPRINT: Final = "failure.fingerprint"
     DURATION_S: Final = "duration_s"
     CACHE_HIT: Final = "cache_hit"
     WORKER_MEMORY: Final = "memory.worker_bytes"
@@ -89,7 +94,16 @@ DATADOG_STATUS: Final = "ray.status"  # The gateway's name for `status`, which D
 
 # Ids and fixed words, which hold no text of a user's. Masking one would only break a query.
 IDENTIFIERS: Final = frozenset(
-    {Attr.WORKER_ID, Attr.ENV_HASH, Attr.DEAD_NODE_ID, Attr.STATUS, Attr.STATED_TIME}
+    {
+        Attr.WORKER_ID,
+        Attr.ENV_HASH,
+        Attr.DEAD_NODE_ID,
+        Attr.STATUS,
+        Attr.STATED_TIME,
+        Attr.FAILURE_KIND,
+        Attr.FAILURE_CAUSE,
+        Attr.FAILURE_FINGERPRINT,
+    }
 )
 
 
@@ -116,6 +130,7 @@ class Event:
     JOB_STARTED: Final = "ray.job_started"
     JOB_FINISHED: Final = "ray.job_finished"
     JOB_FAILED: Final = "ray.job_failed"
+    JOB_WAITING: Final = "ray.job_waiting"
     OOM_KILL: Final = "ray.oom_kill"
     KERNEL_OOM_KILL: Final = "ray.kernel_oom_kill"
     WORKER_CRASH: Final = "ray.worker_crash"

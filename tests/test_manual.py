@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from raylog_otel import config, schema
-from raylog_otel.knowledge.failures import DEVICE_FAILURES
+from raylog_otel.diagnose.table import DEVICE_EVENTS
+from raylog_otel.knowledge.failures import FAILURES
 from raylog_otel.schema import Attr, Cause, DropReason, Event, JobState, Metric, Source, Tag, names
 
 ROOT = Path(__file__).parent.parent
@@ -78,7 +79,7 @@ def test_the_table_of_device_errors_lists_each_reason():
         (event, each) for event, cell in zip(events, reasons, strict=True) for each in quoted(cell)
     }
 
-    assert listed == set(DEVICE_FAILURES)
+    assert listed == {(DEVICE_EVENTS[row.cause], row.reason) for row in FAILURES if row.reason}
 
 
 def test_the_table_of_flags_lists_each_option_and_marks_those_that_repeat():

@@ -117,7 +117,10 @@ class Attribution:
                 for copy in owners.copies_for_victims(record):
                     yield copy, owners.of_memory_kill(copy, index)
             else:
-                yield record, owners.of_system_line(record, index)
+                yield (
+                    record,
+                    owners.of_wait(log, record, index) or owners.of_system_line(record, index),
+                )
 
     def _of_record(
         self, log: LogInfo, chunk: Chunk, record: Record, state: ParserState, whole: Owner
@@ -136,7 +139,7 @@ class Attribution:
                     log, record, chunk.position(record.offset), index, self.nodes
                 )
             case _:
-                return owners.of_event_line(record, index)
+                return owners.of_wait(log, record, index) or owners.of_event_line(record, index)
 
     @property
     def _has_gcs(self) -> bool:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from raylog_otel.attribute.bounded import Recent, Series
 from raylog_otel.attribute.installs import Installs
+from raylog_otel.attribute.waits import Demands
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.timestamps import Zone, name_time
-from raylog_otel.records import MILLISECOND, Record
+from raylog_otel.records import MILLISECOND, Attributes, Record
 from raylog_otel.schema import FIELD_PREFIX, Attr, Source
 
 RAY_ITSELF = "\0"
@@ -136,6 +137,7 @@ class Worker:
     serve_instance: str = ""
     ended: int = 0
     is_driver: bool = False
+    pid: int = 0
 
 
 @dataclass(slots=True)
@@ -153,6 +155,9 @@ class OwnerIndex:
         self.zone = zone
         self.jobs = Jobs()
         self.installs = Installs()
+        self.demands = Demands()
+        self.node_deaths: Series[str] = Series()  # The GCS's lines.
+        self.diagnoses: Recent[str, Attributes] = Recent(5000)  # By the id of a job's last event.
         self.workers: Recent[str, Worker] = Recent(_WORKERS)
         self.by_pid: Recent[int, tuple[Worker, ...]] = Recent(_WORKERS)
         self.spawns: Series[int] = Series()  # The pids that the raylet started.
@@ -173,6 +178,7 @@ class OwnerIndex:
         if log.kind in (Kind.WORKER, Kind.CORE):
             worker = self.worker(log.worker_id)
             worker.job_id = worker.job_id or log.job_id
+            worker.pid = log.pid
             worker.is_driver = log.source == Source.DRIVER
             others = self.by_pid.get(log.pid, ())
             if not any(other is worker for other in others):

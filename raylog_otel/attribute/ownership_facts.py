@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
 from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
+from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.timestamps import Clock, utc_offset
 from raylog_otel.records import MILLISECOND
 
@@ -25,6 +26,15 @@ class Excerpt:
     def time(self, found: re.Match[bytes]) -> int:
         return self.clock.of_match(found)
 
+    def lines_with(self, search: LiteralSearch) -> Iterator[tuple[int, bytes]]:
+        """The stamped lines that hold a literal, with their times."""
+        for line in search.lines(self.data):
+            if stamp := messages.ANY_LINE.match(line):
+                yield self.time(stamp), line
+
+
+_GCS_SEARCH = LiteralSearch(messages.GCS_LITERALS)
+_WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 
 Reader = Callable[[Excerpt, OwnerIndex], None]
 
@@ -32,6 +42,8 @@ Reader = Callable[[Excerpt, OwnerIndex], None]
 def reader_for(log: LogInfo) -> Reader | None:
     if log.key == files.JOB_EVENTS:
         return _job_events
+    if log.key == files.GCS_LOG:
+        return _gcs
     if log.key.startswith("dashboard") and log.key.endswith(".log"):
         return _dashboard
     return _READERS.get(log.kind)
@@ -130,7 +142,23 @@ def _tpu(excerpt: Excerpt, index: OwnerIndex) -> None:
         index.tpu_offsets[excerpt.log.pid] = utc_offset(zone[1])
 
 
+def _gcs(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for time, line in excerpt.lines_with(_GCS_SEARCH):
+        if found := messages.ACTOR_LEASE.search(line):
+            index.demands.actor_leases.add(time, found["job"].decode())
+        elif found := messages.GROUP_ASKED.search(line):
+            index.demands.group_asked(found["id"].decode(), time)
+        elif found := messages.GROUP_SETTLED.search(line):
+            index.demands.group_settled(found["id"].decode(), time)
+        elif messages.NODE_LEFT.encode() in line:
+            index.node_deaths.add(time, line.decode(errors="replace"))
+
+
 def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for time, line in excerpt.lines_with(_WAIT_SEARCH):
+        if found := messages.LEASE_WAITS.search(line):
+            lease = messages.resources(found["resources"]), found["id"].decode()
+            index.demands.refused_leases.add(time, lease)
     for found in messages.RAYLET_ACTION.finditer(excerpt.data):
         time = excerpt.time(found)
         if found["pid"]:

@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal, counted, span
 from raylog_otel.diagnose.diagnosis import diagnose
+from raylog_otel.diagnose.explanation import Diagnosis
 from raylog_otel.diagnose.job import Job
-from raylog_otel.query import setup_time
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.query import job_records, setup_time
 from raylog_otel.query.catalog import Catalog
 from raylog_otel.query.setup_time import Environment
 from raylog_otel.query.store import Query, Store
@@ -37,13 +39,13 @@ _HEADINGS = (
     "CAUSE",
 )
 _COLOURS = {JobState.SUCCEEDED: GREEN, JobState.FAILED: RED, JobState.RUNNING: YELLOW}
-_MOST_ENVIRONMENTS = 5
+_MOST_ENVIRONMENTS, _SUMMARY_WIDTH = 5, 100
 
 
 @dataclass(frozen=True, slots=True)
 class _Row:
     job: Job
-    cause: str
+    diagnosis: Diagnosis
     setup_s: float | None
     cache_hit: bool | None
 
@@ -53,14 +55,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    table = FailureTable()
+
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
         jobs = catalog.jobs()
-        records = catalog.records_of(jobs)
+        records = job_records.read(store, catalog, jobs, table)
         rows = [
             _Row(
                 job,
-                diagnose(records[job]).cause,
+                diagnose(records.pop(job), table),
                 setup_time.waited_s(job),
                 setup_time.was_cached(job),
             )
@@ -85,12 +89,20 @@ def _table(rows: list[_Row], screen: Terminal) -> Iterator[str]:
     if len({row.job.scope for row in rows}) > 1:
         scopes = [("CLUSTER", BOLD), *((str(row.job.scope) or "-", DIM) for row in rows)]
         cells = [[*row, scope] for row, scope in zip(cells, scopes, strict=True)]
-    return screen.table(cells)
+    summaries = ["SUMMARY", *(_summary_of(row.diagnosis) for row in rows)]
+    styles = [BOLD, *[""] * len(rows)]
+    return screen.table(
+        [[*row, (text, style)] for row, text, style in zip(cells, summaries, styles, strict=True)]
+    )
+
+
+def _summary_of(diagnosis: Diagnosis) -> str:
+    return terminal.shortened(diagnosis.summary, _SUMMARY_WIDTH) if diagnosis.fingerprint else ""
 
 
 def _cells(row: _Row) -> list[tuple[str, str]]:
     job, has_failed = row.job, row.job.state == JobState.FAILED
-    is_blamed = has_failed or row.cause not in (Cause.NONE, Cause.UNKNOWN)
+    is_blamed = has_failed or row.diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
     return [
         (job.submission_id or "-", ""),
         (job.job_id or "-", DIM),
@@ -100,7 +112,7 @@ def _cells(row: _Row) -> list[tuple[str, str]]:
         (str(len(job.node_ids) or "-"), ""),
         (span(row.setup_s), ""),
         ({True: "hit", False: "miss", None: "-"}[row.cache_hit], ""),
-        (row.cause, RED) if is_blamed else ("-", ""),
+        (row.diagnosis.cause, RED) if is_blamed else ("-", ""),
     ]
 
 
@@ -143,7 +155,10 @@ def _as_json(rows: list[_Row], environments: list[Environment], gaps: list[str])
                 "nodes": sorted(row.job.node_ids),
                 "setup_s": row.setup_s,
                 "cache_hit": row.cache_hit,
-                "cause": row.cause,
+                "cause": row.diagnosis.cause,
+                "kind": row.diagnosis.failure.kind,
+                "summary": row.diagnosis.summary,
+                "fingerprint": row.diagnosis.fingerprint or None,
             }
             for row in rows
         ],

@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from raylog_otel import schema
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Terminal
-from raylog_otel.diagnose.diagnosis import Diagnosis, diagnose
-from raylog_otel.diagnose.explanation import Explanation, explain
+from raylog_otel.diagnose.diagnosis import diagnose
+from raylog_otel.diagnose.explanation import Diagnosis
+from raylog_otel.diagnose.job import Job
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.query import job_records
 from raylog_otel.query.catalog import Catalog
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import ERROR, rfc3339
@@ -32,50 +36,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    table = FailureTable()
+
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
         job = catalog.find(args.job)
-        found = diagnose(catalog.records_of([job])[job])
-        told = explain(found)
+        records = job_records.read(store, catalog, [job], table, with_notes=True)[job]
+        found = diagnose(records, table)
         if args.json:
-            print(terminal.as_json(_as_json(found, told, store.gaps())))
+            print(terminal.as_json(_as_json(job, found, store.gaps())))
         else:
-            print(*_lines(found, told, Terminal()), sep="\n")
+            print(*_lines(job, found, Terminal()), sep="\n")
         sources.tell_gaps(store)
 
     return sources.answer(args, tell, sources.by_either_id(Query(min_severity=ERROR), args.job))
 
 
-def _lines(found: Diagnosis, told: Explanation, screen: Terminal) -> Iterator[str]:
+def _lines(job: Job, found: Diagnosis, screen: Terminal) -> Iterator[str]:
     if found.cause == Cause.NONE:
-        outcome, colour = "has not failed", GREEN
-    elif found.job.state == JobState.FAILED or found.root:
+        is_well = found.failure is cluster.NONE
+        outcome, colour = "has not failed", GREEN if is_well else YELLOW
+    elif job.state == JobState.FAILED or found.cause != Cause.UNKNOWN:
         outcome, colour = f"failed ({found.cause})", RED
     else:
         outcome, colour = "has no known outcome", YELLOW
-    summary = terminal.shortened(told.summary, _LONGEST_LINE)
-    heading = screen.paint(f"{found.job.name} {outcome}:", f"{BOLD};{colour}")
+    summary = terminal.shortened(found.summary, _LONGEST_LINE)
+    heading = screen.paint(f"{job.name} {outcome}:", f"{BOLD};{colour}")
     yield f"{heading} {screen.paint(summary, BOLD)}"
-    if told.evidence:
+    if found.evidence:
         yield ""
-    for entry, lines in told.evidence:
+    for entry, lines in found.evidence:
         when, where = screen.paint(terminal.clock(entry.time), DIM), screen.paint(entry.place, CYAN)
         yield f"  {when}  {where}  {screen.paint(entry.get(Attr.FILE), DIM)}".rstrip()
         yield from (f"    {screen.paint(terminal.shortened(e, _LONGEST_LINE))}" for e in lines)
-    if told.notes:
+    if found.notes:
         yield ""
-        yield from (f"  {screen.paint(note)}" for note in told.notes)
-    if told.advice:
+        yield from (f"  {screen.paint(note)}" for note in found.notes)
+    if found.advice:
         yield f"\n{screen.paint('What to try', BOLD)}"
-        yield from (f"  - {screen.paint(advice)}" for advice in told.advice)
+        yield from (f"  - {screen.paint(advice)}" for advice in found.advice)
 
 
-def _as_json(found: Diagnosis, told: Explanation, gaps: list[str]) -> dict[str, object]:
+def _as_json(job: Job, found: Diagnosis, gaps: list[str]) -> dict[str, object]:
     return {
         "cause": found.cause,
-        "summary": told.summary,
-        **sources.identity(found.job),
-        "details": told.details,
+        "kind": found.failure.kind,
+        "summary": found.summary,
+        "fingerprint": found.fingerprint or None,
+        **sources.identity(job),
+        "details": found.details,
         "evidence": [
             {
                 "time": rfc3339(entry.time),
@@ -84,9 +93,9 @@ def _as_json(found: Diagnosis, told: Explanation, gaps: list[str]) -> dict[str, 
                 "file": entry.get(Attr.FILE) or None,
                 "text": "\n".join(lines),
             }
-            for entry, lines in told.evidence
+            for entry, lines in found.evidence
         ],
-        "advice": list(told.advice),
-        "notes": told.notes,
+        "advice": list(found.advice),
+        "notes": found.notes,
         "missing": gaps,
     }

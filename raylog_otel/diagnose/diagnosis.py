@@ -1,190 +1,244 @@
-"""Picks the cause. It starts from how the driver ended, and goes back only from an echo."""
+"""The answer for one job: why it failed, or else what it is doing."""
 
-import signal
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import shlex
+from collections import Counter
+from collections.abc import Iterator
 
-from raylog_otel.diagnose import candidates as all_candidates
 from raylog_otel.diagnose import ending as endings
-from raylog_otel.diagnose.candidates import Candidate, same_process
-from raylog_otel.diagnose.ending import Ending
-from raylog_otel.diagnose.job import Job, JobRecords
-from raylog_otel.knowledge import failures, messages
-from raylog_otel.knowledge.failures import Failure
-from raylog_otel.records import MINUTE, Entry
+from raylog_otel.diagnose import waits
+from raylog_otel.diagnose.cause import CauseFinder, Finding
+from raylog_otel.diagnose.explanation import Diagnosis, Evidence, Explainer
+from raylog_otel.diagnose.job import JobRecords
+from raylog_otel.diagnose.output import Output, first_line
+from raylog_otel.diagnose.summary import fingerprint, one_line, shortened
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.diagnose.waits import Wait
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.records import MINUTE, SECOND, rfc3339
 from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
 
-_LONGEST_TIMEOUT = 35 * MINUTE  # By default, a collective waits up to 30 minutes for a rank.
-_ONE_BURST = MINUTE
-_FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL")
+MOST_ADVICE = 4
+
+_SILENT_AFTER = 5 * MINUTE
+_MOST_WORKERS_SHOWN = 8
+_NEARLY_FULL = 0.9
+_INCIDENTS = {
+    Event.ENV_FAILED: "failed install",
+    Event.OOM_KILL: "out-of-memory kill",
+    Event.WORKER_CRASH: "worker crash",
+    Event.NODE_DEAD: "dead node",
+    Event.TPU_ERROR: "TPU error",
+    Event.GPU_ERROR: "GPU error",
+    Event.CONTAINER_EXIT: "OOMKilled pod",
+}
 
 
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
-    """The failure that a job is found to have, and what that rests on."""
-
-    job: Job
-    records: JobRecords
-    candidates: Sequence[Candidate]
-    ending: Ending | None
-    failure: Failure
-    root: Candidate | None = None  # The record of the cause, where that is not the ending.
-
-    @property
-    def cause(self) -> str:
-        return self.failure.cause
-
-
-def diagnose(records: JobRecords) -> Diagnosis:
+def needs_details(records: JobRecords, table: FailureTable) -> bool:
+    """Whether the answer may depend on the workers' last lines, the nodes, or a wait."""
     job = records.job
-    ending = _ending(job, records) if job.state == JobState.FAILED else None
-    candidates = all_candidates.of_job(records, ending.text if ending else "")
-    candidates = [
-        each for each in candidates if not ending or each.entry.event or each.entry != ending.entry
-    ]
-    undecided = Diagnosis(job, records, candidates, ending, failures.NONE)
-    if job.state in (JobState.SUCCEEDED, JobState.STOPPED):
-        return undecided
-    if job.state == JobState.RUNNING:
-        # With the head goes the only witness of a job's end.
-        of_head = (
-            each for each in candidates if records.node(each.node_id).get(Tag.ROLE) == "head"
-        )
-        root = next((each for each in of_head if each.is_of_node), None)
-        return _with_root(undecided, root, failures.NONE)
     if job.state != JobState.FAILED:
-        last = _first_of_last_burst(_recent(job, candidates, _ONE_BURST))
-        return _with_root(undecided, last, failures.UNKNOWN)
-    recent = _recent(job, candidates, _LONGEST_TIMEOUT)
-    if ending:
-        return _with_root(undecided, _behind(ending, candidates, recent), ending.failure)
-    if fatal_signal(job):
-        return _with_root(undecided, _behind_signal(job, recent), failures.CRASH)
-    if job.exit_code:
-        return replace(undecided, failure=failures.EXIT)
-    return _with_root(undecided, _first_of_last_burst(recent), failures.UNKNOWN)
+        return job.state in (JobState.RUNNING, JobState.STOPPED)
+    ending = endings.of_job(job, Output(records.driver, table), table)
+    if ending is None or job.never_ran:
+        return not job.never_ran
+    is_plain = ending.is_root and ending.failure.cause in (Cause.EXCEPTION, Cause.EXIT)
+    of_serve = messages.FAILED_APPLICATION.search(ending.text) or messages.FAILED_REQUEST.search(
+        ending.line
+    )
+    return not is_plain or bool(ending.rank or of_serve) or _is_timeout(ending.line)
 
 
-def fatal_signal(job: Job) -> str:
-    """Python gives a signal as its negative, and a shell as 128 more."""
-    codes = {code: name for name in _FATAL_SIGNALS for code in _codes(signal.Signals[name])}
-    return codes.get(job.exit_code or 0, "")
-
-
-def _codes(number: int) -> tuple[int, int]:
-    return -number, 128 + number
-
-
-def _with_root(diagnosis: Diagnosis, root: Candidate | None, otherwise: Failure) -> Diagnosis:
-    if root is None:
-        return replace(diagnosis, failure=otherwise)
-    if root.failure.cause in (Cause.NODE_DEAD, Cause.CRASH):
-        root = _killed_container(root, diagnosis.candidates) or root
-    return replace(diagnosis, failure=root.failure, root=root)
-
-
-def _ending(job: Job, records: JobRecords) -> Ending | None:
-    """The head gives a reason only where the driver could not run to its end."""
-    if job.end and (failure := failures.recognise(messages.job_outcome(job.end.body)[1])):
-        return Ending(job.end, job.end.body, failure)
-    if job.end and job.end.get(Attr.REASON):
-        return None
-    return endings.of_driver(records.driver, job.exit_code)
-
-
-def _behind(
-    ending: Ending, candidates: list[Candidate], recent: list[Candidate]
-) -> Candidate | None:
-    cause = ending.failure.cause
-    if (
-        ending.failure.kind == failures.TIMEOUT.kind
-    ):  # Too common to blame on any traceback before it.
-        return _first_of_last_burst([each for each in recent if each.entry.event])
-    if ending.failure.is_echo:
-        return _first_of_last_burst(recent) or _first_alike(ending.failure, recent)
-    if cause == Cause.CRASH:
-        return _behind_crash(ending, recent)
-    if cause == Cause.NODE_DEAD:
-        alike = [each for each in candidates if each.is_of_node]
-    elif cause in (Cause.TPU, Cause.GPU):
-        return _first_alike(ending.failure, recent)
-    elif cause == Cause.INSTALL or ending.failure is failures.RAYS_KILL:
-        alike = [each for each in candidates if each.entry.event and each.failure.cause == cause]
-        alike = [each for each in alike if _may_be_quoted(each.entry, ending.text)]
+def diagnose(records: JobRecords, table: FailureTable) -> Diagnosis:
+    finder = CauseFinder(records, table)
+    found = finder.find()
+    wait = waits.of_job(records, finder.last_output_time)
+    if found:
+        diagnosis = Explainer(records, found, finder.ending, table).explain()
+        _add_ending(diagnosis, finder, records)
+        is_start = found.error.failure is cluster.START_TIMEOUT
+        if wait and wait.is_its_own and (is_start or _is_timeout(found.error.line)):
+            _add_wait(diagnosis, wait)
+    elif wait and wait.is_its_own:
+        diagnosis = _waiting(records, wait)
+    elif records.job.state == JobState.RUNNING:
+        diagnosis = _running(records, finder)
     else:
-        return None
-    named = [each for each in alike if each.is_named_in(ending.text)]
-    return (named or alike)[-1] if alike else None
+        diagnosis = _ended(records)
+    if wait and not (wait.is_its_own or found):
+        diagnosis.notes.append(
+            f"A job waits for {wait.words}. No record shows whether it is this one."
+        )
+    diagnosis.notes += _notes(records, finder, found)
+    runbook = [f"Runbook: {diagnosis.failure.runbook}"] if diagnosis.failure.runbook else []
+    diagnosis.advice = [*runbook, *diagnosis.advice][:MOST_ADVICE]
+    diagnosis.details = {key: value for key, value in diagnosis.details.items() if value}
+    return diagnosis
 
 
-def _may_be_quoted(entry: Entry, text: str) -> bool:
-    """Another install of the job, or another kill, may have been survived."""
-    if entry.event == Event.ENV_FAILED:
-        return messages.env_hash(text.encode()) in ("", entry.get(Attr.ENV_HASH))
-    killed = messages.killed_workers(text)
-    return entry.event == Event.OOM_KILL and (entry.get(Attr.WORKER_ID) in killed or not killed)
+def _waiting(records: JobRecords, wait: Wait) -> Diagnosis:
+    job = records.job
+    who = "it" if job.has_run else "its entrypoint"
+    is_stopped = job.state == JobState.STOPPED
+    lead = f"it was stopped while {who} waited for" if is_stopped else f"{who} waits for"
+    return Diagnosis(
+        wait.failure,
+        one_line("", f"{lead} {wait.words}"),
+        fingerprint(wait.failure.kind, wait.resources),
+        [Evidence(each, [first_line(each)]) for each in wait.evidence],
+        list(wait.failure.advice),
+        {Attr.RESOURCES: wait.resources},
+    )
 
 
-def _behind_crash(ending: Ending, recent: list[Candidate]) -> Candidate | None:
-    crashes = [each for each in recent if each.entry.event == Event.WORKER_CRASH]
-    named = [each for each in recent if each.entry.event and each.is_named_in(ending.text)]
-    if not (named or crashes):
-        return _first_of_last_burst([each for each in recent if each.entry.event])
-    victim = (named or crashes)[-1]
-    own = [each for each in recent if same_process(each.entry, victim.entry)]
-    own = [each for each in own if each.failure.cause in (Cause.OOM, Cause.TPU, Cause.GPU)]
-    if first := next((each for each in own if not each.failure.is_echo), None):
-        return first
-    if own:  # A watchdog ended it, since another rank had gone.
-        return _first_of_last_burst(recent) or own[0]
-    return victim  # Its raylet lived to report it, so it did not go with its node.
+def _add_wait(diagnosis: Diagnosis, wait: Wait) -> None:
+    diagnosis.summary = one_line("", diagnosis.summary, f"it waited for {wait.words}")
+    diagnosis.evidence += [Evidence(each, [first_line(each)]) for each in wait.evidence]
+    is_general = diagnosis.failure is cluster.TIMEOUT
+    diagnosis.advice = [wait.failure.advice[0], *([] if is_general else diagnosis.advice)]
+    diagnosis.details[Attr.RESOURCES] = wait.resources
 
 
-def _behind_signal(job: Job, recent: list[Candidate]) -> Candidate | None:
-    """The driver itself was killed."""
-    node_id = job.exit.get(Tag.NODE_ID) if job.exit else ""
-    last = [each for each in _recent(job, recent, _ONE_BURST) if each.node_id == node_id]
-    if fatal_signal(job) == "SIGKILL":
-        return next((each for each in last if each.entry.event == Event.CONTAINER_EXIT), None)
-    return next((each for each in last if each.failure.cause in (Cause.TPU, Cause.GPU)), None)
-
-
-def _first_of_last_burst(candidates: list[Candidate]) -> Candidate | None:
-    """The job outlived earlier bursts. A logged traceback counts only where no event does."""
-    echoes = [each.entry for each in candidates if each.failure.is_echo]
-    causes = [
-        each
-        for each in candidates
-        if not (each.failure.is_echo or each.was_retried)
-        and not (each.failure.cause == Cause.CRASH and _is_explained(each, candidates, echoes))
+def _running(records: JobRecords, finder: CauseFinder) -> Diagnosis:
+    job, last = records.job, finder.last_output
+    if not job.has_run:
+        summary = f"it has not started since it was submitted at {_time(job.started or 0)}"
+        status = f"Ray's own word: ray job status {shlex.quote(job.name)}"
+        row = cluster.NOT_STARTED
+        return Diagnosis(row, summary, fingerprint(row.kind), advice=[*row.advice, status])
+    since = last.time if last else job.started or 0
+    if records.now - since < _SILENT_AFTER:
+        diagnosis = Diagnosis(cluster.NONE, "it is still running, or no record of its end has come")
+    else:
+        lead = f"it seems to be still running, but has been silent since {_time(since)}"
+        summary = one_line(
+            lead, "", _open_error(finder), f"its last line: {first_line(last)}" if last else ""
+        )
+        row = cluster.SILENT
+        diagnosis = Diagnosis(
+            row,
+            summary,
+            fingerprint(row.kind, first_line(last) if last else ""),
+            advice=list(row.advice),
+        )
+        diagnosis.details["silent_since"] = rfc3339(since)
+    # The one that stopped first is the likeliest to hold up the others.
+    workers = [(each.last_line, each) for each in finder.incidents.workers if each.last_line]
+    workers.sort(key=lambda pair: pair[0].time)
+    diagnosis.evidence += [
+        Evidence(line, [f"{worker}: {first_line(line)}"])
+        for line, worker in workers[:_MOST_WORKERS_SHOWN]
     ]
-    causes = [each for each in causes if each.entry.event] or causes
-    while len(causes) > 1 and not _are_close(causes[0], causes[-1]):
-        del causes[0]
-    return causes[0] if causes else None
+    diagnosis.evidence += [
+        Evidence(each, [f"driver: {first_line(each)}"]) for each in finder.driver.last_lines(1)
+    ]
+    if len(workers) > _MOST_WORKERS_SHOWN:
+        diagnosis.notes.append(f"{len(workers) - _MOST_WORKERS_SHOWN} more workers wrote later.")
+    return diagnosis
 
 
-def _is_explained(crash: Candidate, candidates: list[Candidate], echoes: list[Entry]) -> bool:
-    others = [each.entry for each in candidates if each.failure.cause in (Cause.TPU, Cause.GPU)]
-    return any(same_process(crash.entry, entry) for entry in (*echoes, *others))
+def _ended(records: JobRecords) -> Diagnosis:
+    job = records.job
+    words = {JobState.SUCCEEDED: "it succeeded", JobState.STOPPED: "it was stopped on request"}
+    if job.state in words:
+        diagnosis = Diagnosis(cluster.NONE, words[job.state])
+    else:
+        if job.state == JobState.FAILED:
+            summary = "no record shows why"
+        elif job.submission_id or not job.start:
+            summary = "no record shows a failure, or how it ended"
+        else:
+            summary = "it was not submitted, so its output and exit code are in no log"
+        code = fingerprint(cluster.UNKNOWN.kind) if job.state == JobState.FAILED else ""
+        advice = [f"Its errors: raylog-otel logs {shlex.quote(job.name)} --level warning"]
+        diagnosis = Diagnosis(cluster.UNKNOWN, summary, code, advice=advice)
+    if job.submission_id and (last := job.end or job.exit):
+        diagnosis.evidence.append(Evidence(last, [first_line(last).partition(" job_id=")[0]]))
+    return diagnosis
 
 
-def _first_alike(failure: Failure, recent: list[Candidate]) -> Candidate | None:
-    alike = [each for each in recent if failure.event and each.failure == failure]
-    return next((each for each in alike if _are_close(each, alike[-1])), None)
+def _add_ending(diagnosis: Diagnosis, finder: CauseFinder, records: JobRecords) -> None:
+    """Shows how the driver ended too, where the cause is in another record."""
+    job, ending = records.job, finder.ending
+    if ending is None or ending.entry is job.end or not ending.line:
+        return
+    if all(ending.entry != each.entry for each in diagnosis.evidence):
+        diagnosis.evidence.append(Evidence(ending.entry, [ending.line.partition(". ")[0]]))
+    # A traceback has no stamp. Read from a folder, it takes that of a line long before it.
+    latest = max(each.entry.time for each in diagnosis.evidence)
+    if job.exit and ending.time < min(max(latest, job.exit.time - 10 * SECOND), job.exit.time):
+        redated = ending.entry._replace(time=job.exit.time)
+        diagnosis.evidence = [
+            each._replace(entry=redated) if each.entry == ending.entry else each
+            for each in diagnosis.evidence
+        ]
 
 
-def _killed_container(root: Candidate, candidates: Sequence[Candidate]) -> Candidate | None:
-    kills = (each for each in candidates if each.entry.event == Event.CONTAINER_EXIT)
-    here = (each for each in kills if each.node_id == root.node_id)
-    return next((each for each in here if _are_close(each, root)), None)
+def _notes(records: JobRecords, finder: CauseFinder, found: Finding | None) -> Iterator[str]:
+    job = records.job
+    trials = {each.error.trial: each.error for each in finder.driver.tracebacks if each.error.trial}
+    if trials and (len(trials) > 1 or not found):
+        last = list(trials.values())[-1]
+        yield shortened(
+            f"{_counted(len(trials), 'trial')} failed, such as {last.trial}: {last.line}", 300
+        )
+    if not found and job.state != JobState.SUCCEEDED and (error := _open_error(finder)):
+        yield shortened(f"Its last error: {error}", 300)
+    shown = (
+        {found.error.entry.identity, *(each.identity for each in found.support)} if found else set()
+    )
+    others = {
+        each.error.entry.identity: each.event
+        for each in (() if job.never_ran else finder.incidents.all)
+        if each.event and not (each.is_of_node and each.time > (job.ended or each.time))
+    }
+    if counts := Counter(
+        _INCIDENTS[event] for identity, event in others.items() if identity not in shown
+    ):
+        yield f"Also in its logs: {', '.join(_counted(n, name) for name, n in counts.items())}."
+    if found and job.state not in (JobState.FAILED, JobState.RUNNING):
+        yield "No record says how the job ended, so it may have outlived this."
+    if found and found.error.failure.cause in (Cause.CRASH, Cause.NODE_DEAD, Cause.OOM):
+        yield from _shortages(records, found)
 
 
-def _recent(job: Job, candidates: list[Candidate], span: int) -> list[Candidate]:
-    """By the earlier of the two ends: one is a local stamp, and may have been read hours off."""
-    end = min((each.time for each in (job.end, job.exit) if each), default=0)
-    return [each for each in candidates if each.entry.time >= end - span]
+def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
+    """What the node was short of, by its last heartbeat before the failure."""
+    node_id = found.node_id or found.error.entry.get(Tag.NODE_ID)
+    before = [
+        each
+        for each in records.heartbeats
+        if each.get(Tag.NODE_ID) == node_id and each.time <= found.error.time
+    ]
+    for beat in before[-1:]:
+        for name, part, whole, is_free in (
+            ("memory", Attr.USED_MEMORY, Attr.TOTAL_MEMORY, False),
+            ("disk", Attr.FREE_DISK, Attr.TOTAL_DISK, True),
+            ("/dev/shm", Attr.FREE_SHM, Attr.TOTAL_SHM, True),
+        ):
+            if beat.get(part).isdecimal() and beat.get(whole).isdecimal() and int(beat.get(whole)):
+                share = int(beat.get(part)) / int(beat.get(whole))
+                if (used := 1 - share if is_free else share) >= _NEARLY_FULL:
+                    ago_s = (found.error.time - beat.time) // SECOND
+                    yield f"{ago_s} s before, the node's {name} was {used:.0%} full."
 
 
-def _are_close(one: Candidate, other: Candidate) -> bool:
-    return abs(one.entry.time - other.entry.time) <= _ONE_BURST
+def _open_error(finder: CauseFinder) -> str:
+    """The last exception after which a thread or a worker did not go on."""
+    if error := finder.thread_error():
+        return f"a thread of its driver died of {error.line}"
+    raised = [each for each in finder.incidents.all if each.error.type and not each.was_outlived]
+    last = next((each for each in raised[::-1] if each.error.is_root), None)
+    return f"{last.worker} raised {last.error.line}" if last else ""
+
+
+def _is_timeout(line: str) -> bool:
+    return any(words in line.lower() for words in ("timeout", "timed out"))
+
+
+def _time(time: int) -> str:
+    return rfc3339(time)[:19].replace("T", " ") + " UTC"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,86 +1,157 @@
-"""Which of a driver's last lines ended it. An error that it printed and outlived did not."""
+"""How a driver ended. An error that it printed and outlived did not end it."""
 
-import itertools
 import re
-from collections.abc import Sequence
+import signal
 from dataclasses import replace
-from typing import NamedTuple
 
-from raylog_otel.knowledge import failures, messages
-from raylog_otel.knowledge.failures import Failure
-from raylog_otel.records import Entry
+from raylog_otel.diagnose import errors
+from raylog_otel.diagnose.errors import Error
+from raylog_otel.diagnose.job import Job
+from raylog_otel.diagnose.output import Output, Printed, first_line
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.diagnose.tracebacks import read_tracebacks
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.records import MINUTE, Entry
 from raylog_otel.schema import Attr, Cause
 
-_LAST_LINES = 3
-_MOST_LINES_AT_EXIT = 100  # The rest of a message, and what libraries print as Python shuts down.
-# Python begins the traceback of an exception that nothing caught at the script's top level.
-_FROM_THE_TOP = re.compile(
-    r"Traceback \(most recent call last\):\n.*, in (?:<module>|_run_module_as_main)$", re.MULTILINE
-)
-_BARE = re.compile(r"(?:\[rank\d+\]: |\s*\+ Exception Group )?Traceback ")
-# A syntax error has no traceback, and one with a prefix on each line is not joined up.
-_EXCEPTION_LINE = re.compile(r"(?:\[rank\d+\]: )?[\w.]{0,200}(?:Error|Exception|Interrupt)(?::|$)")
-_WENT_ON = re.compile(
-    r"(?i)\b(?:retrying|recover(?:ed|ing)|continuing|carrying on|falling back|resuming|skipping)\b"
-)
+_LAST_LINES = 5  # So many may follow the traceback of a program that caught it, and then exited.
+_LAST_ERROR_WITHIN = 30  # Lines.
+_WORDS_OF_A_SENTENCE = 6
+_LONGEST_EXIT = 10 * MINUTE  # Exit handlers may upload a run's files.
+_FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL")
+_SAYS_IT_FAILED = re.compile(r"(?i)\b(?:fail\w*|abort\w*|giving up|exiting|cannot|refus\w+)\b")
+_HYDRA = ("Error executing job with overrides", "Set the environment variable HYDRA_FULL_ERROR")
 
 
-class Ending(NamedTuple):
-    """The record with which a job ended."""
-
-    entry: Entry
-    text: str  # With the lines that follow, since nothing marks where a message ends.
-    failure: Failure
-
-
-def own_lines(tail: Sequence[Entry]) -> list[Entry]:
-    return [each for each in tail if each.body.strip() and not _is_foreign(each.body)]
-
-
-def outlived(tail: Sequence[Entry]) -> list[Entry]:
-    """The tracebacks after which the driver said that it was going on."""
-    pairs = itertools.pairwise(own_lines(tail))
-    return [line for line, then in pairs if line.get(Attr.EXCEPTION_TYPE) and _went_on(then)]
+def of_job(job: Job, driver: Output, table: FailureTable) -> Error | None:
+    """For a job that failed. The head gives a reason only where the driver could not run on."""
+    if job.end and (reason := _heads_reason(job.end, table)):
+        return reason
+    name = fatal_signal(job)
+    crash = driver.crash() if name or job.exit_code != 1 else None
+    if name or crash:
+        return _of_crash(crash or errors.of_signal(job.exit or _last(job), name), driver)
+    if fatal := _fatal_traceback(job, driver):
+        return fatal.error
+    return _of_exit(job, driver) if job.exit_code or job.exit is None else None
 
 
-def of_driver(tail: Sequence[Entry], exit_code: int | None) -> Ending | None:
-    lines = own_lines(tail)
-    raised = [at for at, line in enumerate(lines) if line.get(Attr.EXCEPTION_TYPE)]
-    if raised:
-        entry, after = lines[raised[-1]], lines[raised[-1] + 1 :]
-        text = "\n".join(each.body for each in (entry, *after))
-        failure = failures.recognise(text if len(after) <= _LAST_LINES else entry.body)
-        if _was_fatal(entry, after, exit_code, failure):
-            return Ending(entry, text, failure or failures.EXCEPTION)
-    for entry in reversed(lines[max(len(lines) - _LAST_LINES, raised[-1] + 1 if raised else 0) :]):
-        if _went_on(entry):
-            break
-        if failure := failures.recognise(entry.body):
-            is_exception = exit_code == 1 and _EXCEPTION_LINE.match(entry.body)
-            if failure.cause == Cause.EXCEPTION and not is_exception:
-                failure = replace(failure, cause=Cause.EXIT)
-            return Ending(entry, entry.body, failure)
-        if exit_code == 1 and entry is lines[-1] and _EXCEPTION_LINE.match(entry.body):
-            return Ending(entry, entry.body, failures.EXCEPTION)
+def fatal_signal(job: Job) -> str:
+    """Python gives a signal as its negative, and a shell as 128 more."""
+    numbers = {name: signal.Signals[name] for name in _FATAL_SIGNALS}
+    return next((name for name, n in numbers.items() if job.exit_code in (-n, 128 + n)), "")
+
+
+def last_error(output: Output) -> Error | None:
+    """The error among a process's last lines that it did not say it would get over."""
+    last = [
+        each
+        for each in output.errors
+        if each.lines_after < _LAST_ERROR_WITHIN
+        and (not each.traceback or len(each.following) <= _LAST_LINES)
+        and each.error.type != "SystemExit"
+    ]
+    if not last or last[-1].says_it_went_on:
+        return None
+    # A known failure, or else the first of several lines, says more than a final "giving up".
+    near = [each for each in last[-4:] if each.lines_after - last[-1].lines_after <= 4]
+    found = [each.error for each in near if not each.says_it_went_on]
+    return next((each for each in found[::-1] if each.is_root and each.summary), found[0])
+
+
+def last_words(output: Output) -> str:
+    """To follow a sentence on how the process ended."""
+    if error := last_error(output):
+        return f"after {error.line}"
+    last = output.last_lines(1)
+    return f"its last line: {first_line(last[0])}" if last else ""
+
+
+def _heads_reason(end: Entry, table: FailureTable) -> Error | None:
+    reason = (
+        messages.job_outcome(end.body)[1]
+        if messages.JOB_ENDED.match(end.body.encode())
+        else end.body
+    )
+    if match := table.match(reason):
+        line = reason.strip().partition("\n")[0]
+        return Error(end, match.failure, line, *match[1:], end.body)
+    if found := read_tracebacks([end]):
+        return errors.of_traceback(found[-1], table)
+    if stated := end.get(Attr.REASON):
+        return Error(end, cluster.UNKNOWN, stated, words=stated)
     return None
 
 
-def _was_fatal(
-    entry: Entry, after: list[Entry], exit_code: int | None, failure: Failure | None
-) -> bool:
-    if any(map(_went_on, after)):
+def _of_crash(crash: Error, driver: Output) -> Error:
+    """Native code often says what is wrong just before it aborts."""
+    before = last_error(driver)
+    if before and before.failure is not cluster.EXCEPTION and crash.words != "SIGKILL":
+        return before
+    return replace(crash, related=last_words(driver))
+
+
+def _fatal_traceback(job: Job, driver: Output) -> Printed | None:
+    # With several ranks in the log, each may have ended with a traceback of its own.
+    tracebacks = [each for each in driver.tracebacks if not each.is_in_thread]
+    fatal = [each for each in tracebacks if _was_fatal(each, job)]
+    uncaught = [each for each in fatal if each.traceback and each.traceback.is_from_the_top]
+    if not (fatal := uncaught or fatal):
+        return None
+    last_of_rank = {each.error.entry.get(Attr.RANK): each for each in fatal}
+    if "" in last_of_rank:
+        return last_of_rank[""]
+    return next((each for each in last_of_rank.values() if each.error.is_root), fatal[0])
+
+
+def _was_fatal(printed: Printed, job: Job) -> bool:
+    assert printed.traceback
+    if printed.says_it_went_on:
         return False
-    if exit_code not in (1, None):  # Python's own code for an exception is 1.
-        return not after and failure is not None and failure.cause != Cause.EXCEPTION
-    uncaught = _BARE.match(entry.body) and _FROM_THE_TOP.search(entry.body)
-    return len(after) <= (_MOST_LINES_AT_EXIT if uncaught else 0)
+    following = printed.following
+    if job.exit_code not in (1, None):  # Python's own code for an exception is 1.
+        return not following and printed.error.failure.cause != Cause.EXCEPTION
+    if printed.traceback.heading.startswith(_HYDRA) or any(
+        each.body.startswith(_HYDRA) for each in following
+    ):
+        return True
+    if printed.traceback.is_from_the_top and not printed.error.entry.get(Attr.LOGGER):
+        logged = (each.time for each in printed.stream[printed.end :] if each.severity)
+        return not job.ended or next(logged, job.ended) > job.ended - _LONGEST_EXIT
+    has_own_verdict = any(_SAYS_IT_FAILED.search(each.body) for each in following)
+    return len(following) <= _LAST_LINES and not has_own_verdict
 
 
-def _went_on(line: Entry) -> bool:
-    return not line.get(Attr.EXCEPTION_TYPE) and _WENT_ON.search(line.body) is not None
+def _of_exit(job: Job, driver: Output) -> Error | None:
+    """With no traceback, the program's last error, or else its last words."""
+    error, last = last_error(driver), driver.last_lines(1)
+    if error and last and _is_only_quoted(error, last[0]):
+        error = None
+    if error and job.exit_code in (1, None) and not error.type and errors.names_exception(error):
+        return error  # A syntax error has no traceback.
+    if error and error.failure is not cluster.EXCEPTION and not error.type:
+        is_plain = error.failure.cause == Cause.EXCEPTION
+        return (
+            replace(error, failure=replace(error.failure, cause=Cause.EXIT)) if is_plain else error
+        )
+    if not job.exit_code:
+        return None
+    row = cluster.COMMAND_NOT_FOUND if job.exit_code == 127 else cluster.EXIT
+    if error and error.type and last and last[0].time >= error.time and last[0] is not error.entry:
+        return Error(last[0], row, words=first_line(last[0]), related=f"after {error.line}")
+    if error:
+        return replace(error, failure=row, summary="", words=error.line)
+    entry = last[0] if last else job.exit or _last(job)
+    return Error(entry, row, words=first_line(entry) if last else "")
 
 
-def _is_foreign(line: str) -> bool:
-    """Ray's own lines, and exceptions that end no program."""
-    is_harmless = line.startswith(("Exception ignored", "Exception in thread"))
-    return is_harmless or bool(messages.NOT_THE_DRIVERS.match(line))
+def _is_only_quoted(error: Error, last: Entry) -> bool:
+    """An exception's line with no traceback and no level, after which the program had its say."""
+    is_bare = errors.names_exception(error) and not (error.type or error.entry.severity)
+    has_say = not last.severity and len(last.body.split()) >= _WORDS_OF_A_SENTENCE
+    return is_bare and has_say and last is not error.entry
+
+
+def _last(job: Job) -> Entry:
+    return job.end or job.start or Entry(0, "", 0, {})

@@ -1,29 +1,31 @@
-"""Puts a verdict into words: one line, the records that show it, and what to try."""
+"""Puts a finding into words: one line, the records that show it, and what to try."""
 
 import re
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raylog_otel.diagnose import ending, reports
-from raylog_otel.diagnose.candidates import Candidate, of_process, same_process
-from raylog_otel.diagnose.diagnosis import Diagnosis, fatal_signal
-from raylog_otel.knowledge import failures, messages
-from raylog_otel.records import SECOND, Entry
-from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
+from raylog_otel.diagnose import reports
+from raylog_otel.diagnose.cause import Finding
+from raylog_otel.diagnose.errors import Error
+from raylog_otel.diagnose.incidents import Worker
+from raylog_otel.diagnose.job import JobRecords
+from raylog_otel.diagnose.output import first_line
+from raylog_otel.diagnose.summary import fingerprint, one_line
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.knowledge.failures.row import Failure, Role
+from raylog_otel.records import Attributes, Entry
+from raylog_otel.schema import Attr, Cause, Tag
 
 _MOST_LINES = 6
 _GIB = 1 << 30
-_INCIDENTS = {
-    Event.ENV_FAILED: "failed install",
-    Event.OOM_KILL: "out-of-memory kill",
-    Event.WORKER_CRASH: "worker crash",
-    Event.NODE_DEAD: "dead node",
-    Event.TPU_ERROR: "TPU error",
-    Event.GPU_ERROR: "GPU error",
-    Event.CONTAINER_EXIT: "OOMKilled pod",
+_BY_SIGNAL = {
+    "SIGBUS": cluster.BUS_ERROR,
+    "SIGILL": cluster.ILLEGAL_INSTRUCTION,
+    "SIGKILL": cluster.KILLED,
 }
 
 
@@ -33,259 +35,314 @@ class Evidence(NamedTuple):
 
 
 @dataclass(slots=True)
-class Explanation:
+class Diagnosis:
+    failure: Failure
     summary: str
+    fingerprint: str = ""
     evidence: list[Evidence] = field(default_factory=list)
-    advice: Sequence[str] = ()
+    advice: list[str] = field(default_factory=list)
     details: dict[str, object] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-
-class _Case:
-    """What every kind of explanation needs of a diagnosis."""
-
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        self.diagnosis, self.job, self.records = diagnosis, diagnosis.job, diagnosis.records
-        self.ending_text = diagnosis.ending.text if diagnosis.ending else ""
-        found = diagnosis.root or diagnosis.ending
-        self.entry = found.entry if found else Entry(0, "", 0, {})
-        self.event = self.entry.event
-        named = re.search(r"(?i)(?:node[ _]id|, ID)[:=] ?([0-9a-f]{56})", self.ending_text)
-        self.node_id = diagnosis.root.node_id if diagnosis.root else named[1] if named else ""
-        self.place = self.records.node(self.node_id).place
-        if self.job.never_ran and len(failures := self.job.failed_setups) > 1:
-            self.node_id, self.place = "", " or ".join(each.place for each in failures[:3])
-        self.on_node = f" on {self.place}" if self.place else ""
-
     @property
-    def process(self) -> str:
-        task, actor = (
-            of_process(self.entry, name, self.records) for name in (Attr.TASK, Attr.ACTOR)
+    def cause(self) -> str:
+        return self.failure.cause
+
+    def attributes(self) -> Attributes:
+        """For `ray.job_failed`."""
+        return {
+            Attr.FAILURE_CAUSE: self.cause,
+            Attr.FAILURE_KIND: self.failure.kind,
+            Attr.FAILURE_SUMMARY: self.summary,
+            Attr.FAILURE_FINGERPRINT: self.fingerprint,
+        }
+
+
+class Explainer:
+    """`ending` is how the job ended, which may quote a report that no other record has."""
+
+    def __init__(
+        self, records: JobRecords, found: Finding, ending: Error | None, table: FailureTable
+    ) -> None:
+        self._records, self._job, self._table = records, records.job, table
+        self._found, self._error, self._entry = found, found.error, found.error.entry
+        self._ending_text = ending.text if ending else ""
+        named = re.search(r"(?i)(?:node[ _]id|, ID)[:=] ?([0-9a-f]{56})", self._ending_text)
+        is_of_a_node = found.error.failure.cause in (Cause.NODE_DEAD, Cause.OOM, Cause.INSTALL)
+        self._node_id = found.node_id or (named[1] if named and is_of_a_node else "")
+        self._place = records.node(self._node_id).place
+        if self._job.never_ran and len(failed := self._job.failed_setups) > 1:
+            self._node_id, self._place = "", " or ".join(each.place for each in failed[:3])
+        self._on_node = f" on {self._place}" if self._place else ""
+
+    def explain(self) -> Diagnosis:
+        failure = self._error.failure
+        if failure in (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD):
+            diagnosis = self._install()
+        elif failure is cluster.RAYS_KILL and messages.MEMORY_USAGE in self._error.text:
+            diagnosis = self._rays_kill()
+        elif failure in (cluster.CONTAINER_KILL, cluster.KERNEL_KILL):
+            diagnosis = self._systems_kill()
+        elif failure in (cluster.NODE_DEAD, cluster.PREEMPTED, cluster.AGENT_DIED):
+            diagnosis = self._lost_node()
+        elif failure in (
+            cluster.SIGNAL,
+            cluster.SILENT_DEATH,
+            cluster.WORKER_EXITED,
+            cluster.WORKER_DIED,
+            cluster.SUPERVISOR_DIED,
+        ):
+            diagnosis = self._crash()
+        elif failure.cause == Cause.EXIT:
+            diagnosis = self._exit()
+        else:
+            diagnosis = self._raised()
+        diagnosis.advice = [*diagnosis.failure.advice, *diagnosis.advice]
+        diagnosis.evidence += [Evidence(each, [_sentence(each)]) for each in self._found.support]
+        diagnosis.details.setdefault(Tag.NODE_ID, self._node_id)
+        return diagnosis
+
+    def _raised(self) -> Diagnosis:
+        error, worker = self._error, self._found.worker
+        who = str(worker or "") or (f"rank {error.rank}" if error.rank else "")
+        who = f"trial {error.trial}" if error.trial else who
+        where = f"in {who}{self._on_node}" if who else ""
+        if where and (tpu_worker := self._entry.get(Tag.TPU_WORKER_ID)):
+            where += f", TPU worker {tpu_worker}"
+        remarks = (self._silence(), error.related)
+        words = (
+            error.words
+            if error.summary or error.words in error.line
+            else f"{error.type}: {error.words}"
         )
-        name = f"task {task}" if task else f"actor {actor}" if actor else "a worker"
-        known = [
-            (label, self.entry.get(key)) for label, key in (("rank", Attr.RANK), ("pid", Attr.PID))
+        if error.summary and error.failure.is_echo:
+            summary = one_line(error.summary, words, *remarks, tail=where and f"({where})")
+        elif error.summary:
+            summary = one_line(f"{error.summary} {where}", words, *remarks)
+        else:
+            summary = one_line(
+                "",
+                error.line if error.words in error.line else words,
+                *remarks,
+                tail=where and f"({where})",
+            )
+        is_wrapper = error.failure.role is Role.WRAPPER
+        failure = (
+            cluster.EXCEPTION
+            if is_wrapper and error.failure.cause == Cause.EXCEPTION and not error.failure.advice
+            else error.failure
+        )
+        diagnosis = Diagnosis(
+            failure,
+            summary,
+            fingerprint(failure.kind, f"{error.summary} {words}", error.frame),
+            [evidence_of(error)],
+        )
+        diagnosis.evidence += [
+            Evidence(each.last_line, [first_line(each.last_line)])
+            for each in self._found.silent[:3]
+            if each.last_line
         ]
-        facts = ", ".join(f"{label} {value}" for label, value in known if value)
-        return f"{name} ({facts})" if facts else name
+        if error.points_elsewhere and not error.related:
+            diagnosis.notes.append(
+                "This error only wraps another, which is in no record that was read."
+            )
+        if error.type and len(failure.advice) < 3:
+            diagnosis.advice.append(f"The whole traceback: {self._command('--level error')}")
+        diagnosis.details = {
+            Attr.EXCEPTION_TYPE: error.type,
+            "location": str(error.frame or ""),
+            Attr.REASON: failure.reason,
+            Attr.RANK: error.rank or (worker.rank if worker else ""),
+            "trial": error.trial,
+        }
+        return diagnosis
 
+    def _silence(self) -> str:
+        silent = self._found.silent
+        if not silent or not (last := silent[0].last_line):
+            return ""
+        others = f" and {len(silent) - 1} more" if len(silent) > 1 else ""
+        place = self._records.node(silent[0].node_id).place
+        return f"{silent[0]} on {place}{others} fell silent after: {first_line(last)}"
 
-def explain(diagnosis: Diagnosis) -> Explanation:
-    case = _Case(diagnosis)
-    told = _EXPLAINERS[diagnosis.cause](case)
-    told.details = {key: value for key, value in told.details.items() if value}
-    _add_ending(told, diagnosis)
-    counts = Counter(_INCIDENTS[each.entry.event] for each in _other_incidents(diagnosis))
-    if counts:
-        listed = ", ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items())
-        told.notes.append(f"Also in its logs: {listed}.")
-    if diagnosis.job.state not in (JobState.FAILED, JobState.RUNNING) and diagnosis.root:
-        told.notes.append("No record says how the job ended, so it may have outlived this.")
-    return told
-
-
-def _add_ending(told: Explanation, diagnosis: Diagnosis) -> None:
-    job, last = diagnosis.job, diagnosis.ending.entry if diagnosis.ending else None
-    if last is None or last is job.end:
-        return
-    if all(last != each.entry for each in told.evidence):
-        sentence = reports.exception_line(last.body, first=True).partition(". ")[0]
-        told.evidence.append(Evidence(last, [sentence]))
-    # A traceback has no stamp. Read from a folder, it takes that of a line long before it.
-    earliest = max(each.entry.time for each in told.evidence)
-    if job.exit and last.time < min(max(earliest, job.exit.time - 10 * SECOND), job.exit.time):
-        redated = last._replace(time=job.exit.time)
-        told.evidence = [e._replace(entry=redated) if e.entry == last else e for e in told.evidence]
-
-
-def _other_incidents(diagnosis: Diagnosis) -> Iterator[Candidate]:
-    job = diagnosis.job
-    for each in () if job.never_ran else diagnosis.candidates:
-        is_after_the_end = each.is_of_node and each.entry.time > (job.ended or each.entry.time)
-        if each.entry.event and each is not diagnosis.root and not is_after_the_end:
-            yield each
-
-
-def _none(case: _Case) -> Explanation:
-    words = {JobState.SUCCEEDED: "it succeeded", JobState.STOPPED: "it was stopped on request"}
-    told = Explanation(words.get(case.job.state, "no record says that it has ended"))
-    if last := case.job.end or case.job.exit:
-        told.evidence.append(Evidence(last, [last.body.partition(" job_id=")[0]]))
-    elif not case.job.job_ids:
-        status = f"ray job status {shlex.quote(case.job.name)}"
-        told.advice = [f"Ray records no end for a job that timed out before it started: {status}"]
-    return told
-
-
-def _install(case: _Case) -> Explanation:
-    report = f"{case.entry.get(Attr.REASON)}\n{case.ending_text}"
-    reason = (
-        case.entry.get(Attr.REASON) or messages.install_failure(case.ending_text.encode())[:500]
-    )
-    package = reports.package(report)
-    what = package or "its environment"
-    told = Explanation(f"{what} could not be installed{case.on_node}")
-    told.summary += "" if package else f": {reason}"
-    output = reports.installer_output(case.ending_text)[-_MOST_LINES:]
-    told.evidence.append(Evidence(case.entry, output or [reason]))
-    told.advice = (
-        failures.INSTALL_TIMEOUT if failures.INSTALL_TIMEOUT.fits(report) else failures.INSTALL
-    ).advice
-    told.details = {"package": package, Attr.REASON: reason, Tag.NODE_ID: case.node_id}
-    return told
-
-
-def _oom(case: _Case) -> Explanation:
-    if case.event == Event.CONTAINER_EXIT:
-        summary = f"Kubernetes killed pod {case.entry.get(Tag.POD)} at its memory limit (OOMKilled)"
-        details: dict[str, object] = {"pod": case.entry.get(Tag.POD), Tag.NODE_ID: case.node_id}
-        return Explanation(summary, [_whole(case.entry)], failures.CONTAINER_KILL.advice, details)
-    report = case.entry.body if case.diagnosis.root else case.ending_text
-    if messages.MEMORY_USAGE not in report:
-        return _exception(case)
-    facts = messages.memory_kill(report, case.job.job_id, case.entry.get(Attr.WORKER_ID))
-    users, pid = reports.memory_users(report), facts.get(Attr.PID, "unknown")
-    victim = f"{facts[Attr.TASK] or 'a worker'} (pid {pid})"
-    told = Explanation(f"out of memory{case.on_node}: Ray killed {victim}")
-    if users:
-        top = users[0]
-        who = ", which" if top.pid == pid else f"; {top.name} (pid {top.pid})"
-        told.summary += f"{who} used {top.gigabytes:.2f} GB"
-    used, total = (int(facts.get(key, 0)) / _GIB for key in (Attr.USED_MEMORY, Attr.TOTAL_MEMORY))
-    threshold = float(facts.get(Attr.MEMORY_THRESHOLD, 0))
-    limit = f", and Ray kills at {threshold:.0%}" if threshold else ""
-    rows = [f"{user.gigabytes:6.2f} GB  pid {user.pid:<7} {user.name}" for user in users[:3]]
-    lines = [f"The node used {used:.2f} of {total:.2f} GB{limit}. Its largest processes:", *rows]
-    told.evidence.append(Evidence(case.entry, lines if total else rows))
-    told.advice = failures.RAYS_KILL.advice
-    told.details = {**facts, Tag.NODE_ID: case.node_id, "top_users": [u._asdict() for u in users]}
-    return told
-
-
-def _crash(case: _Case) -> Explanation:
-    if not (case.diagnosis.root or case.diagnosis.ending):
-        name = fatal_signal(case.job)
-        told = _exit(case)
-        told.summary = f"its driver was killed by {name}"
-        told.advice = (
-            failures.SILENT_DEATH.advice if name == "SIGKILL" else failures.CRASH.advice[:1]
+    def _exit(self) -> Diagnosis:
+        error, code = self._error, self._job.exit_code
+        lead = "its entrypoint exited" + (f" with code {code}" if code else "")
+        lead = f"{error.summary}, and {lead}" if error.summary else lead
+        summary = one_line(lead, error.words, error.related)
+        diagnosis = Diagnosis(
+            error.failure, summary, fingerprint(f"{error.failure.kind} {code}", error.words)
         )
-        told.details["signal"] = name
-        return told
-    own = [each for each in case.records.errors if same_process(each, case.entry)]
-    name = next(filter(None, (reports.signal_name(each.body) for each in own)), "")
-    stack = next((each for each in own if each.body.startswith("Fatal Python error")), None)
-    who = case.process if case.diagnosis.root else "a worker"
-    told = Explanation(f"{who} crashed{f' with {name}' if name else ''}{case.on_node}")
-    if stack:
-        frame = reports.own_frame(stack.body)
-        told.evidence.append(Evidence(stack, [stack.body.partition("\n")[0], *_at(frame)]))
-    if reason := case.entry.get(Attr.REASON):
-        told.evidence.append(Evidence(case.entry, [reason]))
-    # Without the worker's own logs, a signal would not have been seen either way.
-    told.advice = (
-        failures.CRASH.advice
-        if name or stack or not case.diagnosis.root
-        else failures.SILENT_DEATH.advice
-    )
-    told.details = {
-        "signal": name,
-        Tag.NODE_ID: case.node_id,
-        Attr.PID: int(case.entry.get(Attr.PID) or 0),
-    }
-    return told
+        if error.words:
+            diagnosis.evidence.append(evidence_of(error))
+        else:
+            diagnosis.notes.append("It printed nothing that says why.")
+        if line := self._job.exit:
+            diagnosis.evidence.append(Evidence(line, [line.body.partition(" job_id=")[0]]))
+        if not error.failure.advice:
+            diagnosis.advice.append(f"Its output: {self._command('--source driver')}")
+        return diagnosis
+
+    def _install(self) -> Diagnosis:
+        report = f"{self._entry.get(Attr.REASON)}\n{self._ending_text}"
+        reason = self._entry.get(Attr.REASON) or messages.install_failure(report.encode())[:500]
+        package = reports.package(report)
+        matches = [each.failure for each in self._table.matches(report)]
+        # A full disk or a refused key says more than that the install failed.
+        known = next(
+            (
+                each
+                for each in matches
+                if each.cause != Cause.INSTALL and each.role is Role.ROOT and each.summary
+            ),
+            None,
+        )
+        failure = next((each for each in matches if each.cause == Cause.INSTALL), cluster.INSTALL)
+        failed = "failed to build" if failure is cluster.INSTALL_BUILD else "could not be installed"
+        lead = f"{package or 'its environment'} {failed}{self._on_node}"
+        says_more = not package or (
+            package not in reason and failure is not cluster.INSTALL_TIMEOUT
+        )
+        if failure is cluster.INSTALL_TIMEOUT:
+            reason = next(
+                each.words for each in self._table.matches(report) if each.failure is failure
+            ).partition(". ")[0]
+        summary = one_line(lead, reason if says_more else "")
+        diagnosis = Diagnosis(failure, summary, fingerprint(failure.kind, package or reason))
+        output = reports.installer_output(self._ending_text)[-_MOST_LINES:]
+        diagnosis.evidence.append(Evidence(self._entry, output or [reason]))
+        diagnosis.advice += known.advice[:1] if known and failure is cluster.INSTALL else ()
+        diagnosis.details = {"package": package, Attr.REASON: reason}
+        return diagnosis
+
+    def _rays_kill(self) -> Diagnosis:
+        report = self._error.text
+        facts = messages.memory_kill(report, self._job.job_id, self._entry.get(Attr.WORKER_ID))
+        users, pid = reports.memory_users(report), facts.get(Attr.PID, "unknown")
+        victim = str(facts[Attr.TASK] or "a worker")
+        words = f"Ray killed {victim} (pid {pid})"
+        if users:
+            top = users[0]
+            who = ", which" if top.pid == pid else f"; {top.name} (pid {top.pid})"
+            words += f"{who} used {top.gigabytes:.2f} GB"
+        used, total = (
+            int(facts.get(key, 0)) / _GIB for key in (Attr.USED_MEMORY, Attr.TOTAL_MEMORY)
+        )
+        threshold = float(facts.get(Attr.MEMORY_THRESHOLD, 0))
+        limit = f", and Ray kills at {threshold:.0%}" if threshold else ""
+        rows = [f"{user.gigabytes:6.2f} GB  pid {user.pid:<7} {user.name}" for user in users[:3]]
+        lines = [
+            f"The node used {used:.2f} of {total:.2f} GB{limit}. Its largest processes:",
+            *rows,
+        ]
+        return Diagnosis(
+            cluster.RAYS_KILL,
+            one_line(f"out of memory{self._on_node}", words),
+            fingerprint(cluster.RAYS_KILL.kind, victim),
+            [Evidence(self._entry, lines if total else rows)],
+            details={**facts, "top_users": [user._asdict() for user in users]},
+        )
+
+    def _systems_kill(self) -> Diagnosis:
+        failure, worker = self._error.failure, self._found.worker
+        pod = self._entry.get(Tag.POD) if failure is cluster.CONTAINER_KILL else ""
+        if pod:
+            summary = f"Kubernetes killed pod {pod} at its memory limit (OOMKilled)"
+        else:
+            victim = worker or ("its raylet" if self._found.support else "its driver")
+            summary = (
+                f"out of memory{self._on_node}: the kernel's OOM killer struck as {victim} died"
+            )
+        code = fingerprint(failure.kind, worker.code if worker else "")
+        return Diagnosis(
+            failure, one_line(summary), code, [_whole(self._entry)], details={"pod": pod}
+        )
+
+    def _lost_node(self) -> Diagnosis:
+        failure, before = self._error.failure, self._found.before
+        said = "" if self._error.type or self._entry is self._job.end else self._error.words
+        if failure is cluster.AGENT_DIED:
+            what, said = f"died, since its {said} failed", ""
+        elif failure is cluster.PREEMPTED:
+            what = "was preempted"
+        else:
+            what, said = ("was shut down", said) if "SIGTERM" in said else ("died", "")
+        is_head = self._records.node(self._node_id).get(Tag.ROLE) == "head"
+        node = (
+            f"{'the head ' * is_head}node {self._place}" if self._place else "a node that it ran on"
+        )
+        summary = one_line(f"{node} {what}", said, f"after {before.line}" if before else "")
+        diagnosis = Diagnosis(failure, summary, fingerprint(failure.kind, what))
+        if before:
+            diagnosis.evidence.append(evidence_of(before))
+            diagnosis.advice += before.failure.advice[:1]
+        if not self._error.type:
+            diagnosis.evidence.append(Evidence(self._entry, [_sentence(self._entry)]))
+        if self._node_id:
+            diagnosis.advice.append(
+                f"Its last lines: raylog-otel logs --node {self._node_id[:12]} --tail 50"
+            )
+        return diagnosis
+
+    def _crash(self) -> Diagnosis:
+        error, worker = self._error, self._found.worker
+        failure, name, words = error.failure, "", ""
+        who = _who_died(error, worker)
+        if failure is cluster.SIGNAL:
+            name = error.words
+            failure = _BY_SIGNAL.get(name, failure)
+            lead = f"{who} crashed with {name}" if worker else f"its driver was killed by {name}"
+            words = f"at {error.frame}" if error.frame else ""
+        elif failure is cluster.WORKER_EXITED:
+            lead = f"{who} exited with code {error.words}"
+        elif failure is cluster.SILENT_DEATH:
+            lead, words = f"{who} died with no signal or error in its log", error.words
+        else:
+            lead = f"{who} died"
+            words = "the driver ended with it" if failure is cluster.SUPERVISOR_DIED else ""
+        summary = one_line(lead + self._on_node, words, error.related)
+        code = fingerprint(
+            failure.kind, f"{name} {worker.code if worker and not error.frame else ''}", error.frame
+        )
+        diagnosis = Diagnosis(failure, summary, code)
+        if not error.type:
+            at = [f"at {error.frame}"] if error.frame else []
+            diagnosis.evidence.append(Evidence(self._entry, [_sentence(self._entry), *at]))
+        diagnosis.details = {
+            "signal": name,
+            Attr.PID: int(worker.pid or 0) if worker else 0,
+            "location": str(error.frame or ""),
+        }
+        return diagnosis
+
+    def _command(self, flags: str) -> str:
+        return f"raylog-otel logs {shlex.quote(self._job.name)} {flags}"
 
 
-def _node_dead(case: _Case) -> Explanation:
-    told = Explanation(f"node {case.place} died" if case.place else "a node that it ran on died")
-    if case.diagnosis.root or case.entry is case.job.end:
-        told.evidence.append(Evidence(case.entry, [case.entry.body.partition(". This can")[0]]))
-    last_lines = f"Its last lines: raylog-otel logs --node {case.node_id[:12]} --tail 50"
-    told.advice = (
-        (*failures.NODE_DEAD.advice, last_lines) if case.node_id else failures.NODE_DEAD.advice
-    )
-    told.details = {Tag.NODE_ID: case.node_id}
-    return told
-
-
-def _device(case: _Case) -> Explanation:
-    failure, worker = case.diagnosis.failure, case.entry.get(Tag.TPU_WORKER_ID)
-    in_worker = case.entry.get(Attr.PID) and case.diagnosis.root
-    where = f" in {case.process}{case.on_node}" if in_worker else ""
-    told = Explanation(
-        failure.summary + where + (f", TPU worker {worker}" if where and worker else "")
-    )
-    told.evidence.append(_raised(case.entry))
-    told.advice = failure.advice
-    told.details = {
-        Attr.REASON: failure.reason,
-        Tag.NODE_ID: case.entry.get(Tag.NODE_ID) if in_worker else "",
-    }
-    return told
-
-
-def _exception(case: _Case) -> Explanation:
-    line, frame = reports.exception_line(case.entry.body), reports.own_frame(case.entry.body)
-    failure = case.diagnosis.failure
-    told = Explanation(
-        f"{failure.summary}: {line}" if failure.summary else line, [_raised(case.entry)]
-    )
-    whole = f"The whole traceback: raylog-otel logs {shlex.quote(case.job.name)} --level error"
-    told.advice = [*failure.advice, whole] if failure.cause == Cause.EXCEPTION else failure.advice
-    told.details = {Attr.EXCEPTION_TYPE: re.split(r"[:(]", line)[0], "location": frame}
-    return told
-
-
-def _exit(case: _Case) -> Explanation:
-    told = Explanation(f"its entrypoint exited with code {case.job.exit_code}")
-    if last := ending.own_lines(case.records.driver)[-3:]:
-        told.evidence.append(Evidence(last[-1], [reports.exception_line(e.body) for e in last]))
-    if line := case.job.exit:
-        told.evidence.append(Evidence(line, [line.body.partition(" job_id=")[0]]))
-    output = f"Its output: raylog-otel logs {shlex.quote(case.job.name)} --source driver"
-    told.advice = failures.COMMAND_NOT_FOUND.advice if case.job.exit_code == 127 else [output]
-    return told
-
-
-def _unknown(case: _Case) -> Explanation:
-    job = case.job
-    if job.state == JobState.FAILED:
-        reason = job.end.get(Attr.REASON) if job.end else ""
-        told = Explanation(reason or "no record shows why")
-    elif job.submission_id or not job.start:
-        told = Explanation("no record shows a failure, or how it ended")
-    else:
-        told = Explanation("it was not submitted, so its output and exit code are in no log")
-    told.evidence = [_whole(job.end)] if job.end and job.submission_id else []
-    told.advice = [f"Its errors: raylog-otel logs {shlex.quote(job.name)} --level warning"]
-    return told
-
-
-def _raised(entry: Entry) -> Evidence:
-    if not entry.get(Attr.EXCEPTION_TYPE):
-        return _whole(entry)
+def evidence_of(error: Error) -> Evidence:
+    if not error.type:
+        return _whole(error.entry)
+    words = [error.words] if error.words not in error.line else []
     return Evidence(
-        entry, [reports.exception_line(entry.body), *_at(reports.own_frame(entry.body))]
+        error.entry, [error.line, *words, *([f"at {error.frame}"] if error.frame else [])]
     )
 
 
-def _at(frame: str) -> list[str]:
-    return [f"at {frame}"] if frame else []
+def _who_died(error: Error, worker: Worker | None) -> str:
+    if error.failure is cluster.SUPERVISOR_DIED:
+        return "its supervisor"
+    actor = re.search(r"class_name: (\S{1,100})", error.text)
+    if worker or not (error.rank or actor):
+        return str(worker or "a worker")
+    return f"rank {error.rank}" if error.rank or not actor else f"actor {actor[1]}"
+
+
+def _sentence(entry: Entry) -> str:
+    """Ray goes on to list each thing that it might have been."""
+    text = entry.get(Attr.REASON) or first_line(entry)
+    return re.split(r"\. (?:This can|Some common|There are some)", text)[0].lstrip(", ")
 
 
 def _whole(entry: Entry) -> Evidence:
     return Evidence(entry, entry.body.splitlines()[:_MOST_LINES])
-
-
-_EXPLAINERS: dict[str, Callable[[_Case], Explanation]] = {
-    Cause.NONE: _none,
-    Cause.INSTALL: _install,
-    Cause.OOM: _oom,
-    Cause.CRASH: _crash,
-    Cause.NODE_DEAD: _node_dead,
-    Cause.TPU: _device,
-    Cause.GPU: _device,
-    Cause.EXCEPTION: _exception,
-    Cause.EXIT: _exit,
-    Cause.UNKNOWN: _unknown,
-}

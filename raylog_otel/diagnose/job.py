@@ -1,6 +1,6 @@
 """A job as its records show it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class Job:
     end: Entry | None = None  # The head's word, or else the last line of a plain driver.
     exit: Entry | None = None  # The supervisor's line with the exit code.
     exit_code: int | None = None
+    was_started: bool = False  # Its supervisor has said so.
     node_ids: set[str] = field(default_factory=set)
     setups: list[Entry] = field(default_factory=list)  # The ends of its environments' set-ups.
     incidents: list[Entry] = field(default_factory=list)  # Kills, crashes and device errors.
@@ -77,6 +78,19 @@ class Job:
         return [each for each in self.setups if each.event == Event.ENV_FAILED]
 
     @property
+    def has_run(self) -> bool:
+        """Whether its entrypoint was started, as far as the records show."""
+        return bool(self.job_ids or self.exit or self.was_started)
+
+    def owns(self, entry: Entry) -> bool:
+        submission_id = entry.get(Tag.SUBMISSION_ID)
+        return (
+            submission_id == self.submission_id
+            if submission_id
+            else entry.get(Tag.JOB_ID) in self.job_ids
+        )
+
+    @property
     def never_ran(self) -> bool:
         return self.end is not None and messages.SETUP_FAILED in self.end.body
 
@@ -86,10 +100,21 @@ class JobRecords:
     """All that a diagnosis rests on. Each list is oldest first."""
 
     job: Job
-    nodes: Mapping[str, Entry]  # Some record of each node, for its names.
-    node_losses: list[Entry]  # Its cluster's dead nodes, and all containers that exited.
-    driver: list[Entry] = field(default_factory=list)  # The newest lines of the driver's log.
-    errors: list[Entry] = field(default_factory=list)  # The newest errors of all its processes.
+    now: int
+    nodes: Mapping[str, Entry] = field(default_factory=dict)  # Some record of each, for its names.
+    other_jobs: Sequence[Job] = ()  # Of its cluster.
+    node_losses: Sequence[Entry] = ()  # Its cluster's lost nodes, and all containers that exited.
+    driver: list[Entry] = field(default_factory=list)  # Its newest lines and errors.
+    workers: list[Entry] = field(default_factory=list)  # Their newest errors, and their last lines.
+    # The rest is read only for a job whose own last lines do not settle it.
+    serve: list[Entry] = field(default_factory=list)  # Serve's errors, of any job.
+    groups: list[Entry] = field(default_factory=list)  # The GCS's lines on its placement groups.
+    waits: list[Entry] = field(default_factory=list)  # What Ray could not place, for any job.
+    actors: list[Entry] = field(default_factory=list)  # The GCS's lines on where they were placed.
+    node_errors: list[Entry] = field(default_factory=list)  # The last ones of nodes that were lost.
+    node_joins: list[Entry] = field(default_factory=list)
+    kernel_kills: list[Entry] = field(default_factory=list)
+    heartbeats: list[Entry] = field(default_factory=list)
 
     def node(self, node_id: str) -> Entry:
         return self.nodes.get(node_id) or Entry(0, "", 0, {Tag.NODE_ID: node_id})

@@ -1,4 +1,4 @@
-"""Takes the telling part out of a long report: an installer's, the raylet's or Python's."""
+"""Takes the telling part out of a long report: an installer's, or the raylet's."""
 
 import re
 from typing import NamedTuple
@@ -25,10 +25,6 @@ _PACKAGE = [
     )
 ]
 _COLLECTING = re.compile(rf"(?:Collecting|Processing) (?:\S*/)?{_NAME}")
-_RAISED = re.compile(r"(?:\[rank\d+\]: )?([A-Za-z_][\w.]{0,300}(?:\(\w{1,200}\))?(?::.*|$))")
-_FRAME = re.compile(r'^ +File "(.{1,500}?)", line (\d+),? in (.{1,200})$', re.MULTILINE)
-_LIBRARY = re.compile(r"-packages/|/lib/python\d|^<|^python/ray/")
-_SIGNAL = re.compile(r"\*\*\* (SIG[A-Z]+) received")
 
 
 class MemoryUser(NamedTuple):
@@ -60,31 +56,3 @@ def package(report: str) -> str:
 def memory_users(report: str) -> list[MemoryUser]:
     users = map(MemoryUser._make, messages.memory_users(report))
     return sorted(users, key=lambda user: -user.gigabytes)
-
-
-def exception_line(traceback: str, *, first: bool = False) -> str:
-    """The line after the last frame: in Ray's tracebacks, the task's own exception.
-
-    With `first`, the one that the driver itself got.
-    """
-    runs_of_frames = re.split(r"\n(?: {2}\|)? {2,3}File ", traceback)
-    for text in runs_of_frames[1:] if first else runs_of_frames[-1:]:
-        for line in text.splitlines():
-            found = _RAISED.fullmatch(line.removeprefix("  | "))
-            if found and "RayTaskError" not in found[1]:  # That one only wraps the next.
-                return found[1]
-    return traceback.partition("\n")[0]
-
-
-def own_frame(traceback: str) -> str:
-    """The innermost frame that is in no library."""
-    frames = [frame for frame in _FRAME.findall(traceback) if not _LIBRARY.search(frame[0])]
-    if not frames:
-        return ""
-    path, line, function = frames[0 if "most recent call first" in traceback else -1]
-    return f"{path}:{line} in {function}"
-
-
-def signal_name(report: str) -> str:
-    found = _SIGNAL.search(report)
-    return found[1] if found else ""

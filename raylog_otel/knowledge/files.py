@@ -12,6 +12,7 @@ NO_JOB = "ffffffff"  # In the file names of a worker that was started before it 
 TPU_FOLDER = "tpu_logs/"
 GCS_LOG = "gcs_server.out"  # Only a head has one.
 JOB_EVENTS = "events/event_JOBS.log"
+AUTOSCALER_LOGS = ("monitor.log", "events/event_AUTOSCALER.log")
 DATA_LOG = "ray-data/ray-data.log"  # Repeats each dataset's own file.
 SESSION_NAME = re.compile(rf"session_{timestamps.SESSION}_\d+")
 RAYLET_LOG = re.compile(r"raylet(?:\.(\d+))?\.out(?:\.(\d+))?")  # The node's number, and the part.

@@ -4,6 +4,7 @@ A message with several wordings lists them all, for the releases from OLDEST_RAY
 """
 
 import re
+from typing import NamedTuple
 
 from raylog_otel.knowledge.timestamps import ASCTIME, UTC_OFFSET
 from raylog_otel.records import Attributes, Value
@@ -88,6 +89,34 @@ def dead_node(text: str) -> Attributes:
     return {Attr.DEAD_NODE_ID: _find(r"node id: ([0-9a-f]+)", text)}
 
 
+NODE_LEFT = ", death reason = "  # The GCS logs this however a node goes.
+IDLE_NODE, PREEMPTED_NODE = "AUTOSCALER_DRAIN_IDLE", "AUTOSCALER_DRAIN_PREEMPTED"
+GCS_STOPPED = "GCS server received SIGTERM"
+AGENT_DIED = re.compile(
+    r"\b((?:dashboard|runtime_env)_agent)\S{0,20} failed|agent_name ?= ?(\w{1,40})"
+)
+SOME_AGENT_DIED = "Ray agent failed"
+RAYLET_ENDED = "Raylet is terminated"  # An agent's report, which quotes old lines.
+ACTOR_PLACED = "Submitting actor creation task"
+GCS_LOST = "Failed to connect to GCS within"
+
+
+class NodeDeath(NamedTuple):
+    node_id: str
+    address: str
+    reason: str
+    message: str
+
+
+def node_death(text: str) -> NodeDeath:
+    return NodeDeath(
+        _find(r"node_id=([0-9a-f]+)", text),
+        _find(r"node[_ ]name ?= ?([^\s,]+)", text),
+        _find(r"death reason = (\w+)", text),
+        _find(r"death message = (.{0,500}?) ?node_(?:id|name)=", text),
+    )
+
+
 # Workers and drivers.
 
 MARKER = _compile(r"^:(job_id(?=:[0-9a-f]{8}\r?$)|task_name|actor_name):([^\r\n]{0,500})", re.M)
@@ -104,14 +133,30 @@ RAYLET_ACTION = _compile(
 )
 # Ray 2.44 also reports so an actor that it ended together with its job.
 WORKER_CRASH = _compile(r"A worker died or was killed(?!.*receives a SIGTERM)", re.DOTALL)
+WORKER_EXIT_CODE = re.compile(r"Worker exits with an exit code (\d{1,3})")
+UNEXPLAINED_EXIT = "unexpectedly exits with a connection error"
 TASK_RETRY = re.compile(r"\(raylet[^)]*\) Task (\S{1,500}) failed.{0,200}? will be retried")
 
 # The ids that a system line names, and those that Ray's logging adds to a line.
-NAMED_JOB = _compile(r"(?:\bjob_id=|for job |tasks of job )([0-9a-f]{8})(?![\w-])")
+NAMED_JOB = _compile(
+    r"(?:\bjob_id=|for job |tasks of job |(?:group id = |, id: |of an id, )[0-9a-f]{28})"
+    r"([0-9a-f]{8})(?![\w-])"
+)
 NAMED_WORKER = _compile(r"(?:\bworker_id=|Worker ID: )([0-9a-f]{56})")
 NAMED_SUBMISSION = _compile(r"(?:submission_id: |for job |^Job )([^\s,]{1,500}?)[.:,]?(?:\s|$)")
 NAMED_DATASET = _compile(r"\bdataset_\w{1,200}")
-NAMING_LITERALS = (b"job", b"Job ", b"worker_id=", b"Worker ID", b"dataset_", b"Killing ")
+NAMING_LITERALS = (
+    b"job",
+    b"Job ",
+    b"worker_id=",
+    b"Worker ID",
+    b"dataset_",
+    b"Killing ",
+    b"lacement group",
+    b"be scheduled",
+    b"node types",
+    b"start within",
+)
 CONTEXT_ID = _compile(r'(job_id|worker_id|node_id)(?:=|": ?")([0-9a-f]{8,56})\b')
 CONTEXT_WORKER = _compile(r" job_id=[0-9a-f]{8} worker_id=([0-9a-f]{56}) node_id=")
 
@@ -134,6 +179,10 @@ ECHO = _compile(
     r"(?:\x1b\[2m)?\x1b\[(?:3[256]|9[045])m\((?:[^\x1b]{0,2000} )?pid=\d*(?:, ip=\S+?)?\)\x1b\[0m"
     r"|\((?:[^\n]{0,2000}? )?pid=(?:\d*, ip=\S{1,64}?)?\) "
 )
+ECHO_PARTS = _compile(
+    r"\((?:(?P<name>.{0,2000}?) )?pid=(?P<pid>\d{1,9})(?:, ip=(?P<ip>\S{1,64}?))?\) (?P<text>.*)"
+)
+ECHO_COUNT = b" [repeated "
 UNCOLOURED_ECHO = _compile(r"\(.{0,2000}?\bpid=(\d{1,9})\) ")
 NOTICE = _compile(r"\((?:raylet|autoscaler)[^)]{0,64}\) |\(pid=(?:, ip=[^)]{1,64})?\) ")
 # The raylet sends these to one driver. All its other notices go to every driver that runs.
@@ -153,8 +202,22 @@ JOB_STARTED = _compile(r"Started a ray job ")
 JOB_ENDED = _compile(r"Completed a ray job ")
 JOB_FAILED = _compile(r"Completed a ray job .*? with a status FAILED")
 SETUP_FAILED = "runtime_env setup failed"
+ENTRYPOINT_STARTS = "Submitting job with RAY_ADDRESS"
 ENTRYPOINT_EXITED = "entrypoint command exited with code"
 EXIT_CODE = re.compile(rf"Job .* {ENTRYPOINT_EXITED} (-?\d{{1,9}})")
+
+
+START_TIMEOUT_WORDS = "Job supervisor actor failed to start within"
+START_TIMEOUT = re.compile(rf"{START_TIMEOUT_WORDS} (\d{{1,9}})")
+FAILED_APPLICATION = re.compile(
+    r"Deploying application \S{1,200} failed|\bUNHEALTHY\b|DEPLOY_FAILED"
+)
+APPLICATION = re.compile(r"(?:app=|pplication )'([^']{1,200})'")
+FAILED_HEALTH_CHECK = "Health check for "
+# What a client of Serve on the same cluster sees when a replica raises.
+FAILED_REQUEST = re.compile(
+    r"\b500\b.{0,40}Internal Server Error.{0,40}(?:localhost|127\.0\.0\.1|:8000)"
+)
 
 
 def job_outcome(text: str) -> tuple[str, str]:
@@ -173,6 +236,58 @@ def job_end(text: str) -> Attributes:
         Attr.REASON: install_failure(report),
         Attr.ENV_HASH: env_hash(report),
     }
+
+
+# Waits.
+
+# From Ray 2.50 the id ends in that of the worker that asks. Before, it ends in the job's.
+LEASE_WAITS = _compile(
+    r"The (?:lease|actor or task) with ID (?P<id>[0-9a-f]{48,64}) cannot be scheduled right now\. "
+    r"It requires (?P<resources>\{[^}]{0,2000}\})"
+)
+NO_NODE_TYPE = _compile(
+    r"No available node types can fulfill (?:resource requests? |cluster constraint: )"
+    r"(?P<resources>\{[^}]{0,2000}\})"
+)
+NO_NODE_TYPE_FOR_GROUP = _compile(
+    r"No available node types can fulfill placement group requests \(.{0,500}?\): "
+    r"(?P<resources>\{.{0,2000}?)\. Add "
+)
+CLUSTER_IS_FULL = _compile(
+    r"resource request cannot be scheduled right now: (?P<resources>\{[^}]{0,2000}\})"
+)
+LAUNCH_FAILED = _compile(
+    r"Failed to launch \d+ node(?:s|\(s\)) of type (?P<resources>[\w-]{1,200})"
+)
+# In the autoscaler's status.
+PENDING_GROUP = _compile(r"^ (?P<resources>\{.{0,2000}\)): \d+\+ pending placement groups", re.M)
+WAIT_LITERALS = (b"be scheduled", b"node types", b"Failed to launch", b"pending placement groups")
+
+GROUP_WORDS = "lacement group"
+GROUP_ASKED = _compile(
+    r"Registering placement group, placement group id = (?P<id>[0-9a-f]{36}), "
+    r".{0,500}?strategy = (?P<strategy>\w+)"
+)
+GROUP_SETTLED = _compile(
+    r"(?:(?P<created>Successfully created) placement group .{0,500}?, id: "
+    r"|Placement group of an id, )(?P<id>[0-9a-f]{36})"
+)
+STRATEGIES = {b"0": "PACK", b"1": "SPREAD", b"2": "STRICT_PACK", b"3": "STRICT_SPREAD"}
+ACTOR_LEASE = _compile(
+    r"(?:Leasing worker for actor|Start leasing worker from node).{0,300}?job[_ ]id ?= ?"
+    r"(?P<job>[0-9a-f]{8})"
+)
+GCS_LITERALS = (b"easing worker f", b"lacement group", NODE_LEFT.encode())
+
+
+def resources(text: bytes) -> str:
+    """The raylet's `{GPU: 1, CPU: 1}` and the autoscaler's `{'CPU': 1.0, 'GPU': 1.0}` alike."""
+
+    def sorted_pairs(found: re.Match[str]) -> str:
+        return "{" + ", ".join(sorted(pair.strip() for pair in found[1].split(","))) + "}"
+
+    plain = re.sub(r"'|\.0+\b", "", text.decode(errors="replace"))
+    return re.sub(r"\{([^{}]*)\}", sorted_pairs, plain)
 
 
 # Runtime environments.
@@ -202,6 +317,7 @@ _INSTALL_FAILURES = [
     for pattern in (
         r"^ *(?P<why>ERROR: No matching.*)",
         r"^ *(?P<why>cause:.*)",
+        r"(?P<why>fatal error: .*)",  # A compiler's.
         r"^( *)(?P<why>╰─▶.*(?:\n\1 {4}\S.*){0,5})",  # uv wraps its sentence.
         r"^(?P<why>.*)\n *\[end of output\]",  # The last words of a build under pip.
         r"^ *(?P<why>ERROR: (?!Ignored the following).*)",

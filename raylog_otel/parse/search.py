@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import filterfalse
 from operator import attrgetter
@@ -42,6 +42,9 @@ class LiteralSearch:
             list(filterfalse(partial(self._unless.match, data), found)) if self._unless else found
         )
 
+    def is_in(self, data: bytes) -> bool:
+        return bool(self.starts(data))
+
     def offsets(self, data: bytes, records: list[Record]) -> set[int]:
         return {records[index].offset for index in self.indexes(data, records)}
 
@@ -50,3 +53,10 @@ class LiteralSearch:
         offset = attrgetter("offset")
         starts = self.starts(data)
         return sorted({bisect_right(records, start, key=offset) - 1 for start in starts} - {-1})
+
+    def lines(self, data: bytes) -> Iterator[bytes]:
+        end = 0
+        for start in sorted(self.starts(data)):
+            if start >= end:
+                end = data.find(b"\n", start) + 1 or len(data)
+                yield data[data.rfind(b"\n", 0, start) + 1 : end]

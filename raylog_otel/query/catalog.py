@@ -2,14 +2,14 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from raylog_otel.attribute.index import Jobs
-from raylog_otel.diagnose.job import Job, JobRecords, Scope
+from raylog_otel.diagnose.job import Job, Scope
 from raylog_otel.knowledge import files, messages
-from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
-from raylog_otel.records import DAY, ERROR, MILLISECOND, MINUTE, SECOND, Entry
+from raylog_otel.query.store import Match, Query, Store
+from raylog_otel.records import ERROR, MILLISECOND, MINUTE, SECOND, Entry
 from raylog_otel.schema import Attr, Event, JobState, Source, Tag
 
 _ENDS = (Event.JOB_FINISHED, Event.JOB_FAILED)
@@ -20,9 +20,14 @@ _JOB_QUERIES = (
     Query().where(Attr.EVENT, Event.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
     Query(text=messages.CORE_STARTS_OR_ENDS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
+    Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
+    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
+    Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
 )
-_LAST_LINES = 200
+_TIMEOUT_NOTICED_WITHIN = 30 * SECOND
 _FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten minutes.
 
 
@@ -42,10 +47,12 @@ class Catalog:
         self._by_submission: dict[tuple[Scope, str], Job] = {}
         self._by_job_id: dict[tuple[Scope, str], Job] = {}
         self._clusters: dict[str, set[str]] = defaultdict(set)  # Their names, by session.
-        self._nodes: dict[str, Entry] = {}
+        self.nodes: dict[str, Entry] = {}
         self._by_hash: dict[tuple[Scope, str], list[Entry]] = defaultdict(list)
+        self._start_timeouts: list[Entry] = []
         self.setups: list[Entry] = []
-        self._node_losses: list[Entry] = []
+        self.node_losses: list[Entry] = []
+        self.all_jobs: list[Job] = []
         found = store.read([replace(query, since=since) for query in _JOB_QUERIES])
         self._job_records = [
             entry._replace(body="") if entry.event == Event.ENV_READY else entry for entry in found
@@ -73,24 +80,6 @@ class Catalog:
             raise NoSuchJob(message, found, ambiguous=True)
         raise NoSuchJob(f"found no job {name!r}", _near(name, jobs), ambiguous=False)
 
-    def records_of(self, jobs: Sequence[Job]) -> dict[Job, JobRecords]:
-        """In one read, however many jobs there are. Most need none of their lines."""
-        found = {job: JobRecords(job, self._nodes, self._losses_in(job.scope)) for job in jobs}
-        failed = [job for job in jobs if _may_have_failed(job)]
-        by_id = {(job.scope, name): job for job in failed for name in (job.name, *job.job_ids)}
-        queries = [query for job in failed for query in _last_lines(job)]
-        for entry in self._store.read(queries) if queries else ():
-            name = entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID)
-            if job := by_id.get((self.scope(entry), name)):
-                if entry.get(Attr.FILE) == files.driver_log(job.submission_id):
-                    found[job].driver.append(entry)
-                if entry.severity >= ERROR:
-                    found[job].errors.append(entry)
-        for records in found.values():
-            # Older errors are not next to the lines that follow them here.
-            del records.driver[:-_LAST_LINES]
-        return found
-
     def scope(self, entry: Entry) -> Scope:
         session = entry.get(Tag.SESSION)
         names = self._clusters[session] if session else set()
@@ -99,7 +88,7 @@ class Catalog:
     def _learn_ids(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._clusters[entry.get(Tag.SESSION)].update(filter(None, [entry.get(Tag.CLUSTER)]))
-            self._nodes[entry.get(Tag.NODE_ID)] = entry
+            self.nodes[entry.get(Tag.NODE_ID)] = entry
         for entry in entries:
             if entry.get(Tag.SUBMISSION_ID) and entry.get(Tag.JOB_ID):
                 self._link(entry)
@@ -112,20 +101,15 @@ class Catalog:
             if job := self._job_of(entry):
                 job.node_ids.add(entry.get(Tag.NODE_ID))
         jobs = dict.fromkeys([*self._by_submission.values(), *self._by_job_id.values()])
+        self.all_jobs = list(jobs)
+        for timeout in self._start_timeouts:
+            self._end_by_timeout(timeout)
         for job in jobs:
             job.setups += self._shared_setups(job)
             job.node_ids |= {each.get(Tag.NODE_ID) for each in job.failed_setups}
             job.node_ids.discard("")
         chosen = (job for job in jobs if self._is_chosen(job.scope))
         return sorted(chosen, key=lambda job: (job.started or 0, job.scope, job.name))
-
-    def _losses_in(self, scope: Scope) -> list[Entry]:
-        """Kubernetes' records name no session."""
-        return [
-            each
-            for each in self._node_losses
-            if each.event != Event.NODE_DEAD or self.scope(each) == scope
-        ]
 
     def _is_chosen(self, scope: Scope) -> bool:
         return not self._cluster or scope.is_called(self._cluster)
@@ -173,14 +157,15 @@ class Catalog:
             self.setups.append(entry)
             if event == Event.ENV_FAILED or job is None:
                 self._by_hash[self.scope(entry), entry.get(Attr.ENV_HASH)].append(entry)
-        if event in (Event.NODE_DEAD, Event.CONTAINER_EXIT):
-            self._node_losses.append(entry)
+        if event in (Event.NODE_DEAD, Event.CONTAINER_EXIT) or file == files.GCS_LOG:
+            self.node_losses.append(entry)
         elif job is None:
-            return
+            if messages.START_TIMEOUT.match(entry.body):
+                self._start_timeouts.append(entry)
         elif event == Event.JOB_STARTED:
             if job.end:  # The id was deleted, and is used again.
                 job.end = job.exit = job.exit_code = None
-                job.incidents, job.setups = [], []
+                job.incidents, job.setups, job.was_started = [], [], False
             job.start = entry
         elif event in _ENDS:
             job.end = entry
@@ -188,12 +173,26 @@ class Catalog:
             job.setups.append(entry)
         elif event in _INCIDENTS:
             job.incidents.append(entry)
+        elif entry.body.startswith(messages.GCS_LOST) and entry.severity >= ERROR:
+            job.end = job.end or _as_failed_end(entry)  # Nothing is left to write an event.
+        elif file.startswith("supervisor-") and entry.body.startswith(messages.ENTRYPOINT_STARTS):
+            job.was_started = True
         elif file.startswith("supervisor-") and (code := messages.EXIT_CODE.match(entry.body)):
             job.exit, job.exit_code = entry, int(code[1])
         elif "-core-driver-" in file and entry.body.startswith(messages.CORE_STARTS):
             job.start = job.start or entry
         elif "-core-driver-" in file and not job.submission_id:
-            job.end = entry
+            job.end = job.end or entry
+
+    def _end_by_timeout(self, timeout: Entry) -> None:
+        """Ray's line names no job. It is the first one that was submitted that long before."""
+        waited = messages.START_TIMEOUT.match(timeout.body)
+        submitted = timeout.time - int(waited[1] if waited else 0) * SECOND
+        for job in self.all_jobs:
+            is_waiting = not (job.end or job.has_run) and job.scope == self.scope(timeout)
+            if is_waiting and -SECOND <= submitted - (job.started or 0) < _TIMEOUT_NOTICED_WITHIN:
+                job.end = _as_failed_end(timeout)
+                return
 
     def _shared_setups(self, job: Job) -> list[Entry]:
         """Those that bear no id, since several jobs waited for them or their node could not tell.
@@ -208,48 +207,38 @@ class Catalog:
         return list(_during(job, (each for each in alike if self._job_of(each) is None)))
 
 
-def _tagged(job: Job, query: Query) -> Query:
+def tagged(job: Job, query: Query) -> Query:
     """Narrows a query to the records that bear one of the job's ids."""
     submission_ids = (job.submission_id,) if job.submission_id else ()
     ids = Query().where_any(
         Match(Tag.SUBMISSION_ID, submission_ids), Match(Tag.JOB_ID, tuple(job.job_ids))
     )
-    return _within(job.scope, replace(query, clauses=ids.clauses + query.clauses))
+    return within(job.scope, replace(query, clauses=ids.clauses + query.clauses))
 
 
 def queries_of(job: Job, query: Query) -> list[Query]:
     """Those too of an install that it shared, or whose node could not tell whose it was."""
     if not job.env_hashes:
-        return [_tagged(job, query)]
+        return [tagged(job, query)]
     unowned = query.where(Attr.ENV_HASH, *sorted(job.env_hashes)).where(Tag.SUBMISSION_ID, "")
-    unowned = _within(job.scope, unowned.where(Tag.JOB_ID, ""))
+    unowned = within(job.scope, unowned.where(Tag.JOB_ID, ""))
     if job.never_ran:  # At any time: for ten minutes Ray repeats a failure with no new lines.
         nodes = sorted({each.get(Tag.NODE_ID) for each in job.failed_setups})
         unowned = unowned.where(Tag.NODE_ID, *nodes) if nodes else unowned
     else:
         since = max(query.since, job.started or 0)
         unowned = replace(unowned, since=since, until=job.ended + SECOND if job.ended else 0)
-    return [_tagged(job, query), unowned]
+    return [tagged(job, query), unowned]
 
 
-def _within(scope: Scope, query: Query) -> Query:
+def within(scope: Scope, query: Query) -> Query:
     # The name of a cluster may be set on only some of its nodes.
     query = query.where(Tag.CLUSTER, scope.cluster, "") if scope.cluster else query
     return query.where(Tag.SESSION, scope.session) if scope.session else query
 
 
-def _may_have_failed(job: Job) -> bool:
-    return (job.state == JobState.FAILED and not job.never_ran) or bool(
-        job.incidents and not job.end
-    )
-
-
-def _last_lines(job: Job) -> list[Query]:
-    # A day, since stamps that were read in the wrong zone are hours off.
-    newest = Query(since=max((job.started or 0) - DAY, 0), last=_LAST_LINES)
-    errors = replace(newest, min_severity=ERROR).where(Attr.SOURCE, *WORK_SOURCES)
-    driver = newest.where(Attr.FILE, files.driver_log(job.submission_id))
-    return [_tagged(job, errors), _tagged(job, driver)]
+def _as_failed_end(entry: Entry) -> Entry:
+    return entry._replace(fields={**entry.fields, Attr.STATUS: JobState.FAILED})
 
 
 def _is_called(job: Job, name: str) -> bool:

@@ -20,12 +20,13 @@ from raylog_otel.node.node_files import zone_of
 from raylog_otel.pipeline import Pipeline
 from raylog_otel.query.record_filter import RecordFilter, as_fields
 from raylog_otel.query.store import PLACEMENT_FIELDS, WORK_SOURCES, Query, StoreError
-from raylog_otel.records import CHUNK_BYTES, Batch, Chunk, Entry, Record
+from raylog_otel.records import CHUNK_BYTES, Batch, Chunk, Entry, Mark, Record
 from raylog_otel.schema import Attr, Source, Tag
 from raylog_otel.tail.files import Log
 from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tailer import Tailer
 
+_LINE_END_BYTES = 2
 _FOLLOW_PAUSE_S = 0.1
 _HOW_TO_ADD = "add --session-dir for each node, or read the backend with --from URL"
 
@@ -41,6 +42,7 @@ class FolderReader:
     def __init__(self, session_dir: Path, settings: Settings, *, live: bool) -> None:
         self._live, zone = live, zone_of(session_dir)
         self._unread: set[Log] = set()
+        self.file_ends: dict[tuple[str, str], Mark] = {}
         self._usage_read: set[tuple[str, int]] = set()
         self._scratch = tempfile.TemporaryDirectory(prefix="raylog-otel-")
         self._finder = NodeFinder(session_dir, settings, zone=zone)
@@ -118,7 +120,13 @@ class FolderReader:
                 final=reading.sealed or not self._live or quiet_s > _SETTLED_S,
                 quiet_s=quiet_s,
             )
-            step = self._pipeline.process(self._pipeline.file_times.mend(chunk), now)
+            chunk = self._pipeline.file_times.mend(chunk)
+            step = self._pipeline.process(chunk, now)
+            for batch in step.batches[-1:]:
+                end = Mark(
+                    chunk.position(len(chunk.data)), 0 if chunk.copied else chunk.marks[-1].time
+                )
+                self.file_ends[str(batch.resource.get(Tag.NODE_ID, "")), log.name] = end
             if not step.consumed:
                 return
             self._tailer.acknowledge(
@@ -142,6 +150,7 @@ class Folders:
         self._registered: set[str] = set()
         self._node_ids: set[str] = set()
         self._unreadable: dict[str, str] = {}
+        self._file_ends: dict[tuple[str, str], Mark] = {}  # By node and name.
 
     def read(self, queries: Sequence[Query]) -> Iterator[Entry]:
         with ExitStack() as stack:
@@ -162,6 +171,19 @@ class Folders:
         """As of the last `read`."""
         seen = (dict(zip(PLACEMENT_FIELDS, row, strict=True)) for row in sorted(self._placements))
         return [Entry(0, "", 0, fields) for fields in seen if query.fits_fields(0, fields)]
+
+    def with_file_times(self, entries: list[Entry]) -> list[Entry]:
+        """A line with no stamp takes the time of one before it, which may be hours too early."""
+
+        def dated(entry: Entry) -> Entry:
+            size, written = self._file_ends.get(
+                (entry.get(Tag.NODE_ID), entry.get(Attr.FILE)), (0, 0)
+            )
+            rest = size - (entry.offset or 0) - len(entry.body.encode())
+            is_last = 0 <= rest <= _LINE_END_BYTES  # Not so with a prefix, which has a stamp.
+            return entry._replace(time=max(entry.time, written)) if is_last else entry
+
+        return list(map(dated, entries))
 
     def gaps(self) -> list[str]:
         gaps = [f"{path} {reason}" for path, reason in sorted(self._unreadable.items())]
@@ -208,6 +230,7 @@ class Folders:
                         matching.add(self._ids.complete(fields), batch.records)
                     self._node_ids |= reader.node_ids
                     self._unreadable |= reader.unreadable
+                    self._file_ends |= reader.file_ends
                 for entry in matching.sorted():
                     joined = self._ids.complete(entry.fields)
                     yield entry if joined is entry.fields else entry._replace(fields=joined)

@@ -23,7 +23,7 @@ class RecordFilter:
     def __init__(self, queries: Sequence[Query]) -> None:
         self._queries = queries
         self._sorter = RecordSorter()
-        self._newest: dict[int, list[tuple[int, int, Entry]]] = defaultdict(list)
+        self._newest: dict[tuple[int, str], list[tuple[int, int, Entry]]] = defaultdict(list)
         self._arrivals = itertools.count()
         # By the values in their first clause, so that a query for each of 500 jobs costs little.
         self._indexed: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -68,7 +68,7 @@ class RecordFilter:
             query = self._queries[number]
             fitting = [line for line in lines if query.fits_line(line[0], line[2])]
             if query.last is not None:
-                heap = self._newest[number]
+                heap = self._newest[number, fields.get(query.per, "")]
                 for time, offset, body in heapq.nlargest(query.last, fitting):
                     push = heapq.heappush if len(heap) < query.last else heapq.heappushpop
                     entry = Entry(time, body, severity, fields, offset)

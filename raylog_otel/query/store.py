@@ -49,6 +49,7 @@ class Query:
     since: int = 0
     until: int = 0  # Exclusive; 0 for no end.
     last: int | None = None  # Only this many, the newest.
+    per: str = ""  # With `last`: that many for each value of this field.
 
     def where(self, field: str, *values: str) -> "Query":
         return self.where_any(Match(field, values))
@@ -88,6 +89,9 @@ class Store(Protocol):
 
     def placements(self, query: Query) -> list[Entry]:
         """Where jobs ran: each set of PLACEMENT_FIELDS in WORK_SOURCES, with no time or body."""
+
+    def with_file_times(self, entries: list[Entry]) -> list[Entry]:
+        """The same, with a file's last line at the file's time, if its own is only an estimate."""
 
     def gaps(self) -> list[str]:
         """What the answers so far may have missed, as sentences."""

@@ -1,23 +1,49 @@
 """Decides which records are events, and gives them their facts. Each occurrence is one event."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
+from raylog_otel.attribute.attribution import Run
 from raylog_otel.attribute.bounded import Recent
-from raylog_otel.attribute.index import OwnerIndex
+from raylog_otel.attribute.index import OwnerIndex, event_field
 from raylog_otel.attribute.installs import Role
 from raylog_otel.attribute.owners import Owner
-from raylog_otel.knowledge import failures, messages
-from raylog_otel.knowledge.failures import DEVICE_FAILURES, Failure
+from raylog_otel.diagnose import errors
+from raylog_otel.diagnose.diagnosis import diagnose
+from raylog_otel.diagnose.job import Job, JobRecords, Scope
+from raylog_otel.diagnose.table import DEVICE_EVENTS, FailureTable
+from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.search import LiteralSearch
-from raylog_otel.records import ERROR, FATAL, INFO, SECOND, WARN, Attributes, Chunk, Record, Value
-from raylog_otel.schema import Attr, Event
+from raylog_otel.records import (
+    ERROR,
+    FATAL,
+    INFO,
+    MINUTE,
+    SECOND,
+    UNSET,
+    WARN,
+    Attributes,
+    Chunk,
+    Entry,
+    Record,
+    Value,
+)
+from raylog_otel.schema import Attr, Event, JobState
 
 MAX_REASON_CHARACTERS = 500
 
-_GOOD_NEWS = (Event.JOB_STARTED, Event.JOB_FINISHED, Event.ENV_READY)
+_LEAST_SEVERITIES = {
+    Event.JOB_STARTED: UNSET,
+    Event.JOB_FINISHED: UNSET,
+    Event.ENV_READY: UNSET,
+    Event.JOB_WAITING: WARN,
+}
 # The events in Ray's event files: the name, how the message begins, and what reads its facts.
 _IN_EVENT_FILES = (
     (Event.JOB_STARTED, messages.JOB_STARTED, None),
@@ -26,12 +52,26 @@ _IN_EVENT_FILES = (
     (Event.WORKER_CRASH, messages.WORKER_CRASH, messages.worker_crash),
     (Event.NODE_DEAD, messages.NODE_DEAD, messages.dead_node),
 )
-_DEVICE_SEARCH = LiteralSearch(
-    text.encode()
-    for each in DEVICE_FAILURES.values()
-    for text in each.patterns
-    if isinstance(text, str)
+_KINDS = {
+    Event.ENV_FAILED: cluster.INSTALL,
+    Event.OOM_KILL: cluster.RAYS_KILL,
+    Event.WORKER_CRASH: cluster.WORKER_DIED,
+    Event.NODE_DEAD: cluster.NODE_DEAD,
+}
+# What Ray says when it cannot place something: the message, its row, and the event's `reason`.
+_WAITS = (
+    (messages.LEASE_WAITS, cluster.UNAVAILABLE, "no_node_free"),
+    (messages.CLUSTER_IS_FULL, cluster.UNAVAILABLE, "no_node_free"),
+    (messages.NO_NODE_TYPE, cluster.INFEASIBLE, "no_node_type"),
+    (messages.NO_NODE_TYPE_FOR_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
+    (messages.PENDING_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
+    (messages.LAUNCH_FAILED, cluster.NO_CAPACITY, "launch_failed"),
 )
+_WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
+_SAME_WAIT = 2 * MINUTE  # The autoscaler repeats itself more often than this.
+_WITH_ERRORS = (Kind.WORKER, Kind.DRIVER, Kind.TPU, Kind.SERVE, Kind.TRAIN, Kind.DATA, Kind.CUSTOM)
+_WITH_DEVICES = _WITH_ERRORS[:4]
+_FATAL_SIGNAL = re.compile(rb"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) ")
 _SAME_BURST, _QUOTED_WITHIN = 10 * SECOND, 60 * SECOND
 
 _Found = tuple[Record, str, Attributes]
@@ -43,22 +83,36 @@ class _Report(NamedTuple):
     time: int
 
 
-class EventRecogniser:
-    """Remembers the latest failures of devices, since several files report each one."""
+@dataclass(slots=True)
+class _Wait:
+    """A time in which Ray kept saying the same."""
 
-    def __init__(self, index: OwnerIndex) -> None:
-        self._index = index
+    first: _Report
+    start: int
+    end: int
+
+
+class EventRecogniser:
+    """Remembers the latest failures of devices and waits, since several files report each one."""
+
+    def __init__(self, index: OwnerIndex, table: FailureTable) -> None:
+        self._index, self._table = index, table
+        self._waits: Recent[tuple[str, str, str], list[_Wait]] = Recent(1000)
         self._reports: Recent[tuple[str, str], list[_Report]] = Recent(1000)
 
     def recognise(
-        self, log: LogInfo, chunk: Chunk, records: list[Record], owner: Owner
+        self, log: LogInfo, chunk: Chunk, records: list[Record], runs: list[Run], owner: Owner
     ) -> list[Record]:
         """Names the events among the records of a log that is `owner`'s, and returns them."""
         match log.kind:
-            case Kind.WORKER | Kind.DRIVER | Kind.TPU | Kind.SERVE:
-                found = self._of_devices(log, chunk, records, owner.job_id)
+            case kind if kind in _WITH_ERRORS:
+                found = self._of_errors(log, chunk, records, owner.job_id)
+            case _ if log.key in files.AUTOSCALER_LOGS:
+                found = self._of_waits(log, chunk, runs)
             case Kind.RAYLET:
-                found = _of_raylet(records)
+                found = chain(_of_raylet(records), self._of_waits(log, chunk, runs))
+            case Kind.SYSTEM if log.key.startswith("dashboard"):
+                found = self._of_start_timeouts(runs)
             case Kind.AGENT:
                 found = self._of_agent(log, chunk, records)
             case Kind.EVENTS:
@@ -76,7 +130,9 @@ class EventRecogniser:
         for record in records:
             if row := next((row for row in _IN_EVENT_FILES if row[1].match(record.body)), None):
                 event, _, read_facts = row
-                yield record, event, read_facts(record.body.decode()) if read_facts else {}
+                facts = read_facts(record.body.decode()) if read_facts else {}
+                diagnosis = self._index.diagnoses.get(event_field(record, "event_id"), {})
+                yield record, event, {**facts, **diagnosis}
 
     def _of_agent(self, log: LogInfo, chunk: Chunk, records: list[Record]) -> Iterator[_Found]:
         installs = self._index.installs
@@ -99,20 +155,95 @@ class EventRecogniser:
                     facts[Attr.CACHE_HIT] = installs.was_cached(install)
                 yield record, Event.ENV_READY, facts
 
-    def _of_devices(
+    def _of_errors(
         self, log: LogInfo, chunk: Chunk, records: list[Record], job_id: str
     ) -> Iterator[_Found]:
-        candidates = set(_DEVICE_SEARCH.indexes(chunk.data, records))
-        if log.kind is Kind.TPU:
-            candidates.update(at for at, each in enumerate(records) if each.fields.severity > WARN)
+        """Gives each record that fits a row its kind. A device's failure is an event too."""
+        candidates = set(self._table.search.indexes(chunk.data, records))
+        candidates.update([at for at, each in enumerate(records) if each.fields.severity >= WARN])
         for record in (records[index] for index in sorted(candidates)):
-            report = _Report(log, chunk.position(record.offset), record.time)
-            if (failure := _device_failure(log, record)) and self._is_news(job_id, failure, report):
-                yield record, failure.event, {Attr.REASON: failure.reason}
+            failure, of_device = self._failures_in(log, record)
+            if failure:
+                record.fields = record.fields.adding({Attr.FAILURE_KIND: failure.kind})
+            if of_device and log.kind in _WITH_DEVICES:
+                report = _Report(log, chunk.position(record.offset), record.time)
+                if self._is_news(job_id, of_device, report):
+                    yield record, DEVICE_EVENTS[of_device.cause], {Attr.REASON: of_device.reason}
+
+    def _failures_in(self, log: LogInfo, record: Record) -> tuple[Failure | None, Failure | None]:
+        """The row that a record comes down to, and the first of a device that it holds."""
+        fields = record.fields
+        if 0 < fields.severity <= INFO:  # It only talks about one.
+            return None, None
+        text = record.body.decode()
+        is_crash = log.kind is Kind.TPU and (
+            fields.severity == FATAL or _FATAL_SIGNAL.match(record.body)
+        )
+        if not (is_crash or self._table.has_pattern_in(text)):
+            return None, None
+        place = {Attr.CODE_FILE: str(fields.attributes.get(Attr.CODE_FILE, ""))}
+        entry = Entry(0, text, fields.severity, place)
+        if (error := errors.of_record(entry, self._table)) is None:
+            return None, None
+        is_native = log.kind is Kind.TPU or errors.is_native_line(entry)
+        of_device = self._table.device_failure(error.text, is_native=is_native)
+        if is_crash and not of_device:
+            return cluster.TPU_CRASH, cluster.TPU_CRASH
+        return of_device if error.failure is cluster.EXCEPTION else error.failure, of_device
+
+    def _of_waits(self, log: LogInfo, chunk: Chunk, runs: list[Run]) -> Iterator[_Found]:
+        """Each line on a wait gets its kind and resources, and the first is the event."""
+        for run in runs if _WAIT_SEARCH.is_in(chunk.data) else ():
+            for record in run.records:
+                for pattern, failure, reason in _WAITS:
+                    if said := [each["resources"] for each in pattern.finditer(record.body)]:
+                        resources = messages.resources(b"; ".join(said[:5]))
+                        record.fields = record.fields.adding(
+                            {Attr.FAILURE_KIND: failure.kind, Attr.RESOURCES: resources}
+                        )
+                        # The autoscaler's lines have an owner only at first.
+                        asker = (
+                            run.owner.submission_id or run.owner.job_id
+                            if log.kind is Kind.RAYLET
+                            else ""
+                        )
+                        report = _Report(log, chunk.position(record.offset), record.time)
+                        if self._begins_wait((asker, reason, resources), report):
+                            yield record, Event.JOB_WAITING, {Attr.REASON: reason}
+                        break
+
+    def _begins_wait(self, key: tuple[str, str, str], report: _Report) -> bool:
+        waits = self._waits.setdefault(key, [])
+        for wait in waits:
+            if wait.start - _SAME_WAIT < report.time < wait.end + _SAME_WAIT:
+                wait.start, wait.end = min(wait.start, report.time), max(wait.end, report.time)
+                return wait.first[:2] == report[:2]  # The same record, offered again.
+        waits[:] = [*waits[-63:], _Wait(report, report.time, report.time)]
+        return True
+
+    def _of_start_timeouts(self, runs: list[Run]) -> Iterator[_Found]:
+        """Ray writes no event for a job that it gave up starting."""
+        for run in (each for each in runs if each.owner.submission_id):
+            for record in run.records:
+                if record.body.startswith(messages.START_TIMEOUT_WORDS.encode()):
+                    facts = {
+                        Attr.STATUS: JobState.FAILED,
+                        Attr.REASON: record.body.decode().partition(". ")[0],
+                    }
+                    end = Entry(record.time, record.body.decode(), ERROR, facts)
+                    job = Job(Scope("", ""), run.owner.submission_id, end=end)
+                    yield (
+                        record,
+                        Event.JOB_FAILED,
+                        {
+                            **facts,
+                            **diagnose(JobRecords(job, record.time), self._table).attributes(),
+                        },
+                    )
 
     def _is_news(self, job_id: str, failure: Failure, report: _Report) -> bool:
-        earlier = self._reports[job_id, failure.kind] = self._reports.pop(
-            (job_id, failure.kind), []
+        earlier = self._reports[job_id, failure.cause + failure.reason] = self._reports.pop(
+            (job_id, failure.cause + failure.reason), []
         )
         if any((known.log, known.offset) == (report.log, report.offset) for known in earlier):
             return True  # The same record, offered again.
@@ -131,8 +262,11 @@ def shorten_reasons(events: list[Record]) -> None:
 
 def _name(record: Record, event: str, facts: Attributes) -> Record:
     """A failure is an error, though Ray logs some of them as INFO."""
-    fields = record.fields.adding({key: value for key, value in facts.items() if value != ""})
-    severity = fields.severity if event in _GOOD_NEWS else max(fields.severity, ERROR)
+    kind = {Attr.FAILURE_KIND: _KINDS[event].kind} if event in _KINDS else {}
+    fields = record.fields.adding(
+        {key: value for key, value in {**kind, **facts}.items() if value != ""}
+    )
+    severity = max(fields.severity, _LEAST_SEVERITIES.get(event, ERROR))
     record.fields = replace(fields, event=event, severity=severity)
     return record
 
@@ -151,19 +285,3 @@ def _is_quoted(known: _Report, report: _Report, has_job: bool) -> bool:
     if known.log.kind is Kind.DRIVER and report.time > known.time + _QUOTED_WITHIN:
         return False  # A driver cannot have quoted what had not happened yet.
     return has_job and known.log.kind is not report.log.kind
-
-
-def _device_failure(log: LogInfo, record: Record) -> Failure | None:
-    # The raylet's notice of a retry quotes the failure, and an INFO line only talks about one.
-    if record.body.startswith(b"(raylet") or 0 < record.fields.severity <= INFO:
-        return None
-    text = record.body.decode()
-    from_cpp = log.kind is Kind.TPU or str(record.fields.attributes.get(Attr.CODE_FILE)).endswith(
-        ".cc"
-    )
-    for words in () if from_cpp or failures.ABOUT_TPU.search(text) else failures.EVERYDAY_WORDS:
-        text = text.replace(words, "")
-    if failure := next((each for each in DEVICE_FAILURES.values() if each.fits(text)), None):
-        return failure
-    is_fatal = record.fields.severity == FATAL or failures.FATAL_SIGNAL.match(text)
-    return failures.TPU_CRASH if log.kind is Kind.TPU and is_fatal else None

@@ -56,7 +56,12 @@ class Filters:
         kind = self._log.kind
         if kind in (Kind.RAYLET, Kind.CORE, Kind.SYSTEM) and not self._settings.keep_state_dumps:
             maybe, is_dump = _DUMP_SEARCH.offsets(data, records), messages.STATE_DUMP.match
-            yield DropReason.STATE_DUMP, lambda each: each.offset in maybe and is_dump(each.body)
+            yield (
+                DropReason.STATE_DUMP,
+                lambda each: (
+                    each.offset in maybe and is_dump(each.body) and not _lists_a_wait(each)
+                ),
+            )
         if kind is Kind.TPU:
             is_header = messages.TPU_HEADER.match
             yield (
@@ -86,6 +91,8 @@ class Filters:
 
     def _chosen_rules(self) -> Iterator[_Rule]:
         settings = self._settings
+        if self._log.key in files.AUTOSCALER_LOGS and not settings.keep_state_dumps:
+            yield DropReason.STATE_DUMP, _lists_a_wait
         if self._log.source in settings.drop_source:
             yield DropReason.SOURCE, lambda each: True
         if settings.min_level:
@@ -97,6 +104,11 @@ class Filters:
             )
         if limit := settings.max_lines_per_second:
             yield DropReason.RATE, lambda each: _count(each, self._state) > limit
+
+
+def _lists_a_wait(record: Record) -> bool:
+    """Such a dump is kept for now, in case it is an event."""
+    return bool(messages.PENDING_GROUP.search(record.body))
 
 
 def _count(record: Record, state: ParserState) -> int:

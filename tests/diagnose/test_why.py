@@ -53,10 +53,14 @@ def test_a_plain_timeout_leads_back_to_a_kill(job, why):
 
 
 def test_a_rank_that_raised_comes_before_those_that_lost_it(job, why):
-    job.task(100, 11, traceback("ValueError: loss is nan"))
+    job.task(100, 11, traceback("ValueError: batch has no labels"))
     job.task(101, 12, traceback("RuntimeError: Connection closed by peer [10.0.0.1]"))
     job.die_of(102, "RuntimeError: Connection closed by peer [10.0.0.1]")
-    assert (why()["cause"], why()["summary"]) == ("exception", "ValueError: loss is nan")
+    assert why()["cause"] == "exception"
+    assert (
+        why()["summary"]
+        == "ValueError: batch has no labels (in task train (pid 11) on ray-worker/bbbbbb)"
+    )
 
 
 def test_the_tpu_host_that_failed_comes_before_the_slice_that_hung(job, why):

@@ -16,13 +16,19 @@ from raylog_otel.query.backends.dialect import Dialect, read_pages
 from raylog_otel.query.backends.loki import Loki
 from raylog_otel.query.backends.victorialogs import VictoriaLogs
 from raylog_otel.query.record_filter import scratch_database
-from raylog_otel.query.store import WORK_SOURCES, Query, StoreError, without_repeats
+from raylog_otel.query.store import (
+    PLACEMENT_FIELDS,
+    WORK_SOURCES,
+    Query,
+    StoreError,
+    without_repeats,
+)
 from raylog_otel.records import DAY, HOUR, MINUTE, SECOND, Entry
 from raylog_otel.schema import Attr
 
 log = logging.getLogger(__name__)
 
-_REQUESTS_AT_ONCE = 4
+_REQUESTS_AT_ONCE, _MOST_TAILS = 4, 400
 _AHEAD = DAY  # Stamps that were read in the wrong zone can lie in the future.
 
 # How late a record may arrive and still be followed.
@@ -56,24 +62,45 @@ class Backend:
                 yield follower.new_entries()
 
     def placements(self, query: Query) -> list[Entry]:
-        query = query.where(Attr.SOURCE, *WORK_SOURCES)
-        (start, end), longest = self._range(query), self._dialect.longest_range()
         try:
-            return [
-                placement
-                for first in range(start, end, longest)
-                for placement in self._dialect.placements(query, first, min(first + longest, end))
-            ]
+            return self._distinct(query.where(Attr.SOURCE, *WORK_SOURCES), PLACEMENT_FIELDS)
         except StoreError as error:  # The heaviest query, and the one that an answer needs least.
             self._gaps.append(f"the nodes of jobs may be missing, since {error}")
             return []
+
+    def with_file_times(self, entries: list[Entry]) -> list[Entry]:
+        return entries
 
     def gaps(self) -> list[str]:
         return self._gaps
 
     def _tail(self, query: Query) -> list[Entry]:
+        if query.per:
+            return sorted(self._tails(query), key=attrgetter("time"))
         newest = read_pages(self._dialect, query, *self._range(query), newest=True)
         return list(itertools.islice(newest, query.last))[::-1]
+
+    def _tails(self, query: Query) -> Iterator[Entry]:
+        """Where the backend cannot do it in one query, there is one for each value."""
+        start, end = self._range(query)
+        if (found := self._dialect.last_of_each(query, start, end)) is not None:
+            yield from found
+            return
+        values = sorted({each.get(query.per) for each in self._distinct(query, (query.per,))})
+        if len(values) > _MOST_TAILS:
+            self._gaps.append(
+                f"the last lines of only {_MOST_TAILS} of {len(values):,} files were read"
+            )
+        for value in values[:_MOST_TAILS]:
+            yield from self._tail(replace(query.where(query.per, value), per=""))
+
+    def _distinct(self, query: Query, fields: Sequence[str]) -> list[Entry]:
+        (start, end), longest = self._range(query), self._dialect.longest_range()
+        return [
+            each
+            for first in range(start, end, longest)
+            for each in self._dialect.distinct(query, fields, first, min(first + longest, end))
+        ]
 
     def _range(self, query: Query) -> tuple[int, int]:
         now = time.time_ns()

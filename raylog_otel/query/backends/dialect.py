@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from raylog_otel.query.store import Query, without_repeats
@@ -28,7 +28,11 @@ class Dialect(Protocol):
     def counts(self, query: Query, start: int, end: int, step: int) -> dict[int, int]:
         """The records of each step that has some, by its start. Either edge may count."""
 
-    def placements(self, query: Query, start: int, end: int) -> list[Entry]: ...
+    def distinct(self, query: Query, fields: Sequence[str], start: int, end: int) -> list[Entry]:
+        """Each set of values of these fields, with no time or body."""
+
+    def last_of_each(self, query: Query, start: int, end: int) -> list[Entry] | None:
+        """The answer to a query with `per`, or None if it takes more than one request."""
 
 
 def string(text: str) -> str:

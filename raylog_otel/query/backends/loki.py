@@ -10,7 +10,7 @@ import orjson
 from raylog_otel import schema
 from raylog_otel.query.backends.client import Client, Refused
 from raylog_otel.query.backends.dialect import literal, string
-from raylog_otel.query.store import PLACEMENT_FIELDS, Match, Query, StoreError, from_backend
+from raylog_otel.query.store import Match, Query, StoreError, from_backend
 from raylog_otel.records import DAY, SECOND, Entry
 from raylog_otel.schema import FIELD_PREFIX, Attr, Tag, loki_label
 
@@ -52,8 +52,11 @@ class Loki:
         points = (point for each in series for point in each["values"])
         return {round(time) * SECOND - step: int(float(count)) for time, count in points}
 
-    def placements(self, query: Query, start: int, end: int) -> list[Entry]:
-        return self._series(logql(query, self._service), start, end, _BY_ID)
+    def last_of_each(self, query: Query, start: int, end: int) -> list[Entry] | None:
+        return None
+
+    def distinct(self, query: Query, fields: Sequence[str], start: int, end: int) -> list[Entry]:
+        return self._series(logql(query, self._service), fields, start, end, _BY_ID)
 
     def _entries(self, text: str, start: int, end: int, limit: int, newest: bool) -> list[Entry]:
         direction = "backward" if newest else "forward"
@@ -76,9 +79,14 @@ class Loki:
         return [entry for part in parts for entry in self._all_at(part, time, splits[1:])]
 
     def _series(
-        self, text: str, start: int, end: int, splits: Sequence[tuple[str, str]]
+        self,
+        text: str,
+        fields: Sequence[str],
+        start: int,
+        end: int,
+        splits: Sequence[tuple[str, str]],
     ) -> list[Entry]:
-        labels, range_s = ", ".join(map(loki_label, PLACEMENT_FIELDS)), -(-(end - start) // SECOND)
+        labels, range_s = ", ".join(map(loki_label, fields)), -(-(end - start) // SECOND)
         counted = f"sum by ({labels}) (count_over_time({text} [{range_s}s]))"
         try:
             series = self._result("query", query=counted, time=end)
@@ -86,7 +94,11 @@ class Loki:
             if not (splits and "series" in str(error)):
                 raise
             parts = _parts(text, *splits[0])
-            return [each for part in parts for each in self._series(part, start, end, splits[1:])]
+            return [
+                each
+                for part in parts
+                for each in self._series(part, fields, start, end, splits[1:])
+            ]
         return [Entry(0, "", 0, _fields(each["metric"])) for each in series]
 
     def _result(self, api: str, **arguments: object) -> list[Any]:

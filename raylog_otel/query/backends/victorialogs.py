@@ -1,5 +1,6 @@
 """VictoriaLogs, through LogsQL."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 
@@ -7,7 +8,7 @@ import orjson
 
 from raylog_otel.query.backends.client import Client
 from raylog_otel.query.backends.dialect import literal, string
-from raylog_otel.query.store import PLACEMENT_FIELDS, Match, Query, from_backend
+from raylog_otel.query.store import Match, Query, from_backend
 from raylog_otel.records import DAY, SECOND, Entry, rfc3339
 from raylog_otel.schema import Tag
 
@@ -39,8 +40,12 @@ class VictoriaLogs:
         rows = self._rows(query, start, end, f"| stats by (_time:{step // SECOND}s) count() as n")
         return {_time(row["_time"]): int(row["n"]) for row in rows}
 
-    def placements(self, query: Query, start: int, end: int) -> list[Entry]:
-        pipe = f"| uniq by ({', '.join(map(string, PLACEMENT_FIELDS))})"
+    def last_of_each(self, query: Query, start: int, end: int) -> list[Entry] | None:
+        pipe = f"| sort by (_time desc) partition by ({string(query.per)}) limit {query.last}"
+        return [_entry(row) for row in self._rows(query, start, end, pipe)]
+
+    def distinct(self, query: Query, fields: Sequence[str], start: int, end: int) -> list[Entry]:
+        pipe = f"| uniq by ({', '.join(map(string, fields))})"
         return [Entry(0, "", 0, row) for row in self._rows(query, start, end, pipe)]
 
     def _rows(self, query: Query, start: int, end: int, pipe: str) -> list[dict[str, str]]:

@@ -1,0 +1,138 @@
+"""What a job waits for. Ray tells every driver of every demand, so each must be shown to be its."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from raylog_otel.diagnose.job import Job, JobRecords
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.knowledge.failures.row import Failure
+from raylog_otel.records import MINUTE, SECOND, Entry
+from raylog_otel.schema import Attr, Tag
+
+_REPEATED_WITHIN = 2 * MINUTE  # The autoscaler repeats a demand about every 35 s.
+_PLACED_WITHIN = 5 * SECOND
+
+
+class Wait(NamedTuple):
+    failure: Failure
+    words: str  # What it waits for, to follow "waits for".
+    resources: str
+    evidence: list[Entry]
+    is_its_own: bool = True  # Otherwise no record shows whose demand it is.
+
+
+def of_job(records: JobRecords, last_output: int) -> Wait | None:
+    """The wait that held as the job ended, or that still holds."""
+    job = records.job
+    lines = [each for each in records.waits if each.time >= (job.started or 0)]
+    by_demand: dict[str, list[Entry]] = defaultdict(list)
+    for line in lines:
+        if line.get(Attr.FAILURE_KIND) in (cluster.INFEASIBLE.kind, cluster.UNAVAILABLE.kind):
+            by_demand[line.get(Attr.RESOURCES)].append(line)
+    found = [_of_demand(records, said, last_output) for said in by_demand.values()]
+    waits = [each for each in (_of_group(records, lines), *found) if each]
+    wait = max(waits, key=lambda each: each.is_its_own, default=None)
+    refusals = [each for each in lines if each.get(Attr.FAILURE_KIND) == cluster.NO_CAPACITY.kind]
+    if not refusals or (wait and wait.failure is cluster.INFEASIBLE):
+        return wait
+    refusal = refusals[-1]
+    if wait is None:
+        is_idle = last_output <= refusals[0].time + _PLACED_WITHIN or not job.has_run
+        if not is_idle or _node_joined(records, refusal.time):
+            return None
+        wait = Wait(cluster.NO_CAPACITY, "", "", [], not _rivals(records, refusal, refusal))
+    said = refusal.body.partition("\n")[0].removeprefix(":event_summary:")
+    words = f"{wait.resources or 'a node'}, and the cloud gives none: {said}"
+    return wait._replace(
+        failure=cluster.NO_CAPACITY, words=words, evidence=[*wait.evidence, refusal]
+    )
+
+
+def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait | None:
+    job, resources = records.job, said[0].get(Attr.RESOURCES)
+    own = [each for each in said if job.owns(each)]
+    if not own and any(_has_owner(each) for each in said):
+        return None
+    during = [each for each in said if not job.ended or each.time <= job.ended]
+    if not during or not _still_holds(records, during[-1], last_output):
+        return None
+    if not own and job.ended and said[-1].time > job.ended + MINUTE:
+        return None  # It outlasted the job.
+    if not own and not any(each.event for each in said):
+        return None  # It is older than the job.
+    refused = [each for each in during if each.get(Attr.FAILURE_KIND) == cluster.INFEASIBLE.kind]
+    evidence = [*own[:1], *refused[-1:]] or during[-1:]
+    is_its_own = bool(own) or not _rivals(records, said[0], said[-1])
+    if refused:
+        words = f"{resources}, which no node type of the cluster has"
+        return Wait(cluster.INFEASIBLE, words, resources, evidence, is_its_own)
+    words = f"{resources}, which no node can give now"
+    return Wait(cluster.UNAVAILABLE, words, resources, evidence, is_its_own)
+
+
+def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:
+    """The GCS logs each placement group as it is asked for, and again once it is placed."""
+    pending: dict[str, tuple[Entry, str]] = {}
+    for entry in records.groups:
+        if asked := messages.GROUP_ASKED.match(entry.body.encode()):
+            pending[asked["id"].decode()] = entry, messages.STRATEGIES.get(asked["strategy"], "")
+        elif (placed := messages.GROUP_SETTLED.match(entry.body.encode())) and (
+            not records.job.ended
+            or entry.time < records.job.ended - 30 * SECOND
+            or placed["created"]
+        ):
+            pending.pop(placed["id"].decode(), None)
+    end = records.job.ended or records.now
+    waiting = [each for each in pending.values() if each[0].time < end - _PLACED_WITHIN]
+    if not waiting:
+        return None
+    asked_at, strategy = waiting[0]
+    listed = [
+        each
+        for each in lines
+        if each.get(Attr.FAILURE_KIND) == cluster.PLACEMENT_GROUP.kind
+        and each.time >= asked_at.time
+        and (records.job.owns(each) or not _has_owner(each))
+    ]
+    shapes = {each.get(Attr.RESOURCES) for each in listed}
+    resources = shapes.pop() if len(shapes) == 1 else ""
+    words = f"a placement group that does not fit: {resources or strategy}"
+    return Wait(cluster.PLACEMENT_GROUP, words, resources or strategy, [asked_at, *listed[:1]])
+
+
+def _still_holds(records: JobRecords, last: Entry, last_output: int) -> bool:
+    """Only the autoscaler repeats itself. After the raylet's one line, the job must stand still."""
+    if _node_joined(records, last.time):
+        return False
+    if last.get(Attr.FILE).startswith("raylet"):
+        return last_output <= last.time + _PLACED_WITHIN
+    return max(last_output, records.job.ended or 0) <= last.time + _REPEATED_WITHIN
+
+
+def _rivals(records: JobRecords, first: Entry, last: Entry) -> list[Job]:
+    """The other jobs that were there from a demand's first mention to its last."""
+    job = records.job
+    rivals = [
+        other
+        for other in records.other_jobs
+        if other is not job
+        and (other.started or 0) <= first.time
+        and (other.ended or last.time) >= last.time - MINUTE
+        and not (other.ended and other.ended < first.time)
+    ]
+
+    def waits_to_start(each: Job) -> bool:
+        return not each.has_run and first.time - (each.started or 0) < MINUTE
+
+    # A demand that appears as a job is submitted and does not start is that of its entrypoint.
+    return list(filter(waits_to_start, rivals)) if waits_to_start(job) else rivals
+
+
+def _node_joined(records: JobRecords, since: int) -> bool:
+    end = records.job.ended or records.now
+    return any(since < each.time < end for each in records.node_joins)
+
+
+def _has_owner(entry: Entry) -> bool:
+    return bool(entry.get(Tag.JOB_ID) or entry.get(Tag.SUBMISSION_ID))

@@ -1,0 +1,170 @@
+"""Reads what the diagnosis of some jobs needs: in two rounds, however many jobs there are."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from raylog_otel.diagnose.diagnosis import needs_details
+from raylog_otel.diagnose.incidents import lost_node_id
+from raylog_otel.diagnose.job import Job, JobRecords, Scope
+from raylog_otel.diagnose.output import in_file_order
+from raylog_otel.diagnose.table import FailureTable
+from raylog_otel.knowledge import files, messages
+from raylog_otel.query.catalog import Catalog, tagged, within
+from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
+from raylog_otel.records import DAY, ERROR, MINUTE, Entry
+from raylog_otel.schema import Attr, Event, JobState, Source, Tag
+
+_DRIVER_LINES, _ERRORS, _LINES_OF_A_WORKER, _CLUSTER_LINES = 1000, 2000, 12, 2000
+_MOST_NODES = 20
+_BEFORE_THE_END, _LINES_AFTER = 40 * MINUTE, 3 * MINUTE
+_PRINTED_FILES = Match(Attr.FILE, ("worker-", "ray-train-app-"), prefix=True)
+
+
+def read(
+    store: Store,
+    catalog: Catalog,
+    jobs: Sequence[Job],
+    table: FailureTable,
+    *,
+    with_notes: bool = False,
+) -> dict[Job, JobRecords]:
+    """A job that succeeded needs none of its lines, unless its errors are wanted for notes."""
+    by_scope: dict[Scope, list[Job]] = defaultdict(list)
+    for job in catalog.all_jobs:
+        by_scope[job.scope].append(job)
+    losses = {scope: _losses(catalog, scope) for scope in {job.scope for job in jobs}}
+    now = time.time_ns()
+    found = {
+        job: JobRecords(job, now, catalog.nodes, by_scope[job.scope], losses[job.scope])
+        for job in jobs
+    }
+    wanted = [each for each in found.values() if with_notes or each.job.state != JobState.SUCCEEDED]
+    wanted = [each for each in wanted if not each.job.never_ran]
+    _sort_out(
+        store, catalog, [query for each in wanted for query in _first_round(each.job)], wanted
+    )
+    unsettled = [each for each in wanted if needs_details(each, table)]
+    _sort_out(store, catalog, list(_second_round(unsettled)), unsettled)
+    for records in wanted:
+        records.driver = store.with_file_times(in_file_order(records.driver))
+        records.workers = store.with_file_times(records.workers)
+    return found
+
+
+def _losses(catalog: Catalog, scope: Scope) -> list[Entry]:
+    """Kubernetes' records name no session."""
+    return [
+        each
+        for each in catalog.node_losses
+        if each.event == Event.CONTAINER_EXIT or catalog.scope(each) == scope
+    ]
+
+
+def _first_round(job: Job) -> Iterator[Query]:
+    driver = _since_start(job).where(Attr.FILE, files.driver_log(job.submission_id))
+    yield tagged(job, replace(driver, last=_DRIVER_LINES))
+    # So that no flood of the workers' errors crowds out the driver's.
+    yield tagged(job, replace(driver, last=_DRIVER_LINES // 10, min_severity=ERROR))
+    errors = replace(_since_start(job), last=_ERRORS, min_severity=ERROR)
+    yield tagged(job, errors.where(Attr.SOURCE, *WORK_SOURCES))
+
+
+def _second_round(wanted: Sequence[JobRecords]) -> Iterator[Query]:
+    by_scope: dict[Scope, list[Job]] = defaultdict(list)
+    for records in wanted:
+        by_scope[records.job.scope].append(records.job)
+        yield from _details_of_job(records)
+    for scope, jobs in by_scope.items():
+        yield from _details_of_cluster(scope, jobs)
+
+
+def _details_of_job(records: JobRecords) -> Iterator[Query]:
+    job, end = records.job, records.job.ended or records.now
+    printed = _since_start(job).where_any(_PRINTED_FILES)
+    yield tagged(job, replace(printed, last=_LINES_OF_A_WORKER, per=Attr.FILE))
+    gcs = replace(_since_start(job), last=_CLUSTER_LINES).where(Attr.FILE, files.GCS_LOG)
+    yield tagged(job, replace(gcs, text=messages.GROUP_WORDS))
+    before = within(
+        job.scope, Query(since=end - _BEFORE_THE_END, until=end + _LINES_AFTER, last=_CLUSTER_LINES)
+    )
+    lost = {
+        lost_node_id(each)
+        for each in records.node_losses
+        if before.since <= each.time < before.until
+    } - {""}
+    if lost:
+        yield tagged(job, replace(gcs, text=messages.ACTOR_PLACED))
+        of_lost = before.where(Tag.NODE_ID, *sorted(lost)[:_MOST_NODES])
+        yield replace(of_lost, min_severity=ERROR).where(
+            Attr.SOURCE, Source.SYSTEM, Source.RUNTIME_ENV
+        )
+    if nodes := {each.get(Tag.NODE_ID) for each in job.incidents} | (lost & job.node_ids):
+        yield before.where(Attr.EVENT, Event.HEARTBEAT).where(
+            Tag.NODE_ID, *sorted(nodes)[:_MOST_NODES]
+        )
+
+
+def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
+    ends = [job.ended for job in jobs]
+    until = max(filter(None, ends)) + _LINES_AFTER if all(ends) else 0
+    since = min(job.started or 0 for job in jobs)
+    during = within(scope, Query(since=since, until=until, last=_CLUSTER_LINES * len(jobs)))
+    yield during.where(Attr.EVENT, Event.JOB_WAITING, Event.KERNEL_OOM_KILL)
+    yield during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
+    yield replace(during, text="Registering ").where(Attr.FILE, files.GCS_LOG).where(Tag.JOB_ID, "")
+    yield replace(during, min_severity=ERROR).where(Attr.SOURCE, Source.SERVE)
+    yield replace(during, text=messages.FAILED_HEALTH_CHECK).where(Attr.SOURCE, Source.SERVE)
+
+
+def _since_start(job: Job) -> Query:
+    # A day, since stamps that were read in the wrong zone are hours off.
+    return Query(since=max((job.started or 0) - DAY, 0))
+
+
+def _sort_out(
+    store: Store, catalog: Catalog, queries: list[Query], wanted: list[JobRecords]
+) -> None:
+    by_id = {
+        (each.job.scope, name): each
+        for each in wanted
+        for name in (each.job.name, *each.job.job_ids)
+    }
+    of_clusters: dict[Scope, list[Entry]] = defaultdict(list)
+    for entry in store.read(queries) if queries else ():
+        scope, file = catalog.scope(entry), entry.get(Attr.FILE)
+        own = by_id.get((scope, entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID)))
+        source = entry.get(Attr.SOURCE)
+        if source not in WORK_SOURCES or source == Source.SERVE:
+            of_clusters[scope].append(entry)
+        if source not in WORK_SOURCES or file.startswith("controller_"):
+            continue
+        if own and file == files.driver_log(own.job.submission_id):
+            own.driver.append(entry)
+        elif own and source != Source.DRIVER:
+            own.workers.append(entry)
+    for records in wanted:
+        _add_clusters_lines(records, of_clusters[records.job.scope])
+
+
+def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
+    job = records.job
+    for entry in entries:
+        if entry.time < (job.started or 0) or entry.time > (job.ended or entry.time) + _LINES_AFTER:
+            continue
+        if entry.event == Event.HEARTBEAT:
+            records.heartbeats.append(entry)
+        elif entry.event == Event.KERNEL_OOM_KILL:
+            records.kernel_kills.append(entry)
+        elif entry.get(Attr.SOURCE) == Source.SERVE:
+            records.serve.append(entry)
+        elif entry.get(Attr.FAILURE_KIND).startswith("waiting."):
+            records.waits.append(entry)
+        elif messages.NODE_REGISTERED.match(entry.body.encode()):
+            records.node_joins.append(entry)
+        elif entry.severity >= ERROR:
+            records.node_errors.append(entry)
+        elif job.owns(entry):
+            is_actor = entry.body.startswith(messages.ACTOR_PLACED)
+            (records.actors if is_actor else records.groups).append(entry)
