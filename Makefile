@@ -10,7 +10,7 @@ QUICK_JOBS ?= 6
 OLDEST_RAY := "ray[default]==2.44.*; python_version < '3.13'" \
               "ray[default]==2.45.*; python_version == '3.13'"
 
-.PHONY: demo quick test bench lint format alerts environments clean
+.PHONY: demo quick test bench lint format alerts failures environments clean
 
 demo: .venv/has-ray
 	@$(BIN)/raylog-otel demo
@@ -39,6 +39,9 @@ format: .venv/has-lint
 
 alerts:
 	PYTHONPATH=. $(PYTHON) collector-config/render_alerts.py
+
+failures:
+	PYTHONPATH=. $(PYTHON) docs/list_failures.py
 
 environments: .venv/has-ray .venv/has-test .venv-oldest/has-ray
 

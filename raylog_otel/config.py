@@ -38,6 +38,7 @@ class Settings:
     keep_state_dumps: bool = False
     mask: bool = True
     mask_pattern: tuple[re.Pattern[str], ...] = ()
+    rules: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +126,7 @@ OPTIONS = (
     Option("keep_state_dumps", switch, None, "also ship Ray's periodic state dumps"),
     Option("mask", switch, None, "mask passwords, tokens and keys (default: on)"),
     Option("mask_pattern", _pattern, "REGEX", "also mask what matches", _LINES),
+    Option("rules", _path, "FILE", "a YAML file of your own failures, ahead of the built-in ones"),
 )
 # fmt: on
 

@@ -11,7 +11,6 @@ from raylog_otel.attribute.attribution import Attribution, Run
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY
 from raylog_otel.config import Settings
-from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.evidence.failed_jobs import FailedJobs
 from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
@@ -28,6 +27,7 @@ from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timeline import Starts
 from raylog_otel.parse.timestamps import Clock, Zone, name_time
 from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Step
+from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Tag
 from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
@@ -68,7 +68,7 @@ class Pipeline:
         max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
         self._dialects = dialects(max_fields, settings.keep_copies)
         self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
-        table = FailureTable()
+        table = failure_table(settings.rules)
         self._events = EventRecogniser(self._index, table)
         self._masker = Masker(settings.mask, settings.mask_pattern)
         parsers = (

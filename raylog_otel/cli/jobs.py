@@ -10,11 +10,11 @@ from raylog_otel.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal, co
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.explanation import Diagnosis
 from raylog_otel.diagnose.job import Job
-from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.query import job_records, setup_time
 from raylog_otel.query.catalog import Catalog
 from raylog_otel.query.setup_time import Environment
 from raylog_otel.query.store import Query, Store
+from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Cause, Event, JobState
 
 _EPILOG = """\
@@ -25,7 +25,7 @@ examples:
   raylog-otel jobs --session-dir head --session-dir worker
   raylog-otel jobs --from http://loki:3100 --header 'X-Scope-OrgID: ml' --since 1d
 
-exit codes: 0 listed, 2 a wrong flag, 3 the records cannot be read"""
+exit codes: 0 listed, 2 a wrong setting, 3 the records cannot be read"""
 
 _HEADINGS = (
     "SUBMISSION",
@@ -52,10 +52,11 @@ class _Row:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser, _EPILOG, "only jobs with records since")
+    sources.add_rules_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    table = FailureTable()
+    table = failure_table(sources.rules_file(args))
 
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from raylog_otel import config
 from raylog_otel.config import OPTIONS, SettingError, Settings
@@ -16,6 +17,7 @@ from raylog_otel.emitter.shipping import shipper
 from raylog_otel.export import settings as export_settings
 from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch
 from raylog_otel.node import processes, sessions, state
+from raylog_otel.rules import failure_table
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
         settings, export = config.load(os.environ, typed), export_settings.load(os.environ)
         if export.exporter == "none":
             return _stay_off(settings)
+        settings = _with_usable_rules(settings, is_hooked=bool(launch))
         processes.be_nice()
         shipper.share_heap_among_threads()
         with closing(Emitter(settings, export)) as emitter:
@@ -71,6 +74,18 @@ def run(args: argparse.Namespace) -> int:
             raise
         log.warning("%s", error)  # The supervisor passes warnings on to `ray start`.
         return REFUSED
+
+
+def _with_usable_rules(settings: Settings, *, is_hooked: bool) -> Settings:
+    """Under the hook nobody is there to mend the file, and the logs matter more than its rules."""
+    try:
+        failure_table(settings.rules)
+    except SettingError as error:
+        if not is_hooked:
+            raise
+        log.warning("logs are shipped with only the built-in failure rules: %s", error)
+        return replace(settings, rules=None)
+    return settings
 
 
 def _stay_off(settings: Settings) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from raylog_otel import config
@@ -29,6 +30,7 @@ FROM_VARIABLE, HEADERS_VARIABLE = "RAYLOG_OTEL_FROM", "RAYLOG_OTEL_FROM_HEADERS"
 
 # Of the emitter's settings, those that say where files are and what is secret in them.
 _KEPT = ("SESSION_DIR", "TPU_LOG_DIR", "STATE_DIR", "INCLUDE", "MASK", "MASK_PATTERN")
+_RULES = next(option for option in config.OPTIONS if option.name == "rules")
 _API_PATH = re.compile(r"/(?:loki/api|otlp|select|insert)(?:/.*)?$|/+$")
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST_CHOICES = 20
@@ -36,6 +38,7 @@ _MOST_CHOICES = 20
 
 def add_arguments(parser: argparse.ArgumentParser, epilog: str, since_help: str) -> None:
     parser.epilog, parser.formatter_class = epilog, argparse.RawDescriptionHelpFormatter
+    parser.set_defaults(rules=None)
     parser.add_argument(
         "--since", type=_moment, default=0, metavar="WHEN", help=f"{since_help}: 10m, 2h, a time"
     )
@@ -74,6 +77,16 @@ def add_arguments(parser: argparse.ArgumentParser, epilog: str, since_help: str)
         metavar="'NAME: VALUE'",
         help=f"the backend's key or tenant (also: {HEADERS_VARIABLE}, as name=value,…)",
     )
+
+
+def add_rules_argument(parser: argparse.ArgumentParser) -> None:
+    about = f"{_RULES.help} (default: {_RULES.variable})"
+    parser.add_argument(_RULES.flag, action="append", metavar=_RULES.metavar, help=about)
+
+
+def rules_file(args: argparse.Namespace) -> Path | None:
+    environ = {_RULES.variable: os.environ.get(_RULES.variable, "")}
+    return config.load(environ, {_RULES.name: args.rules}).rules
 
 
 def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Query) -> int:
@@ -184,7 +197,8 @@ def _open_folders(args: argparse.Namespace) -> Store:
         }
         for session, tpu in pairs
     ]
-    return Folders([config.load(environ, each) for each in flags])
+    rules = rules_file(args)
+    return Folders([replace(config.load(environ, each), rules=rules) for each in flags])
 
 
 def _open_backend(typed: str, typed_headers: list[str]) -> Store:

@@ -9,12 +9,12 @@ from raylog_otel.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Termin
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.explanation import Diagnosis
 from raylog_otel.diagnose.job import Job
-from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.query import job_records
 from raylog_otel.query.catalog import Catalog
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import ERROR, rfc3339
+from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Cause, JobState, Tag
 
 _EPILOG = f"""\
@@ -25,7 +25,7 @@ examples:
   raylog-otel why 02000000 --session-dir head --session-dir worker
   raylog-otel why train-7 --from http://victorialogs:9428 --json
 
-exit codes: 0 answered, 1 no such job or several, 2 a wrong flag, 3 the records cannot be read"""
+exit codes: 0 answered, 1 no such job or several, 2 a wrong setting, 3 the records cannot be read"""
 
 _LONGEST_LINE = 300
 
@@ -33,10 +33,11 @@ _LONGEST_LINE = 300
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", type=sources.text, metavar="JOB", help="a submission id or job id")
     sources.add_arguments(parser, _EPILOG, "look no further back")
+    sources.add_rules_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    table = FailureTable()
+    table = failure_table(sources.rules_file(args))
 
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
@@ -96,6 +97,7 @@ def _as_json(job: Job, found: Diagnosis, gaps: list[str]) -> dict[str, object]:
             for entry, lines in found.evidence
         ],
         "advice": list(found.advice),
+        "runbook": found.failure.runbook or None,
         "notes": found.notes,
         "missing": gaps,
     }
