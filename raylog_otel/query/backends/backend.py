@@ -5,6 +5,7 @@ import heapq
 import itertools
 import logging
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,7 +13,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from raylog_otel.query.backends.client import Client, Refused, Unavailable
-from raylog_otel.query.backends.dialect import Dialect, read_pages
+from raylog_otel.query.backends.dialect import Dialect, in_order, read_pages
 from raylog_otel.query.backends.loki import Loki
 from raylog_otel.query.backends.victorialogs import VictoriaLogs
 from raylog_otel.query.record_filter import scratch_database
@@ -82,8 +83,7 @@ class Backend:
 
     def _tails(self, query: Query) -> Iterator[Entry]:
         """Where the backend cannot do it in one query, there is one for each value."""
-        start, end = self._range(query)
-        if (found := self._dialect.last_of_each(query, start, end)) is not None:
+        if (found := self._tails_at_once(query)) is not None:
             yield from found
             return
         values = sorted({each.get(query.per) for each in self._distinct(query, (query.per,))})
@@ -93,6 +93,22 @@ class Backend:
             )
         for value in values[:_MOST_TAILS]:
             yield from self._tail(replace(query.where(query.per, value), per=""))
+
+    def _tails_at_once(self, query: Query) -> list[Entry] | None:
+        """A backend counts a record each time it was delivered, so more may have to be read."""
+        limit = wanted = query.last or 0
+        while limit:
+            found = self._dialect.last_of_each(replace(query, last=limit), *self._range(query))
+            if found is None:
+                return None
+            counts = Counter(each.get(query.per) for each in found)
+            tails: dict[str, list[Entry]] = defaultdict(list)
+            for entry in without_repeats(sorted(found, key=in_order)):
+                tails[entry.get(query.per)].append(entry)
+            if all(len(tail) >= wanted or counts[value] < limit for value, tail in tails.items()):
+                return [entry for tail in tails.values() for entry in tail[-wanted:]]
+            limit *= 4
+        return []
 
     def _distinct(self, query: Query, fields: Sequence[str]) -> list[Entry]:
         (start, end), longest = self._range(query), self._dialect.longest_range()

@@ -64,13 +64,13 @@ def _pages(dialect: Dialect, query: Query, start: int, end: int, newest: bool) -
     while start < end:
         window = (max(end - span, start), end) if newest else (start, min(start + span, end))
         page = dialect.page(query, *window, limit, newest)
-        page.sort(key=_order, reverse=newest)
+        page.sort(key=in_order, reverse=newest)
         if len(page) < limit:
             yield from page
             rest = (start, window[0]) if newest else (window[1], end)
             span *= 4
         elif (edge := page[-1].time) == page[0].time:
-            yield from sorted(dialect.instant(query, edge), key=_order, reverse=newest)
+            yield from sorted(dialect.instant(query, edge), key=in_order, reverse=newest)
             rest = (start, edge) if newest else (edge + 1, end)
         else:
             yield from (entry for entry in page if entry.time != edge)
@@ -79,5 +79,5 @@ def _pages(dialect: Dialect, query: Query, start: int, end: int, newest: bool) -
         (start, end), span = rest, min(span, dialect.longest_range())
 
 
-def _order(entry: Entry) -> tuple[int, int]:
+def in_order(entry: Entry) -> tuple[int, int]:
     return entry.time, entry.offset or 0
