@@ -18,16 +18,6 @@ NODE_DIED = (
 )
 
 
-@pytest.fixture
-def job(scene):
-    return scene.submit("train")
-
-
-@pytest.fixture
-def why(scene, cli):
-    return lambda: cli("why", "train", "--json", *scene.flags).json
-
-
 def test_the_rank_that_ran_out_of_memory_is_named_and_not_those_that_timed_out(job, why):
     job.task(100, 11, traceback(CUDA_OOM))
     for pid in (10, 12, 13):

@@ -43,6 +43,9 @@ class Node:
     def raylet(self, at, text):
         self.write(at, "raylet.out", f"[{self.stamp(at)} I 9 9] (raylet) main.cc:1: {text}")
 
+    def gcs(self, at, text):
+        self.write(at, "gcs_server.out", f"[{self.stamp(at)} I 8 8] (gcs_server) gcs.cc:1: {text}")
+
     def event(self, at, source, message, **fields):
         event = {"message": message, "timestamp": self._began + int(at), "custom_fields": fields}
         event |= {"source_type": source, "severity": "INFO", "event_id": os.urandom(8).hex()}

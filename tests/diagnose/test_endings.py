@@ -1,0 +1,251 @@
+"""The error that ended a driver, however it is drawn, chained or wrapped."""
+
+import pytest
+
+from tests.support.scenes import traceback
+
+LABEL = "KeyError: 'label'"
+PEER = "RuntimeError: Connection closed by peer [10.0.0.1]"
+CUDA_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+CAUSED = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+HANDLING = "\n\nDuring handling of the above exception, another exception occurred:\n\n"
+INNER = traceback(LABEL, "load")
+
+TYPER = """\
+╭───────────────────── Traceback (most recent call last) ──────────────────────╮
+│ /srv/app/train.py:3 in load                                                  │
+│                                                                              │
+│   2 def load():                                                              │
+│ ❱ 3     open(shard)                                                          │
+╰──────────────────────────────────────────────────────────────────────────────╯
+FileNotFoundError: [Errno 2] No such file or directory:\x20
+'/mnt/shard-000123.tar'"""
+GROUP = """\
+  + Exception Group Traceback (most recent call last):
+  |   File "/srv/app/train.py", line 9, in <module>
+  |     asyncio.run(main())
+  | ExceptionGroup: unhandled errors in a TaskGroup (2 sub-exceptions)
+  +-+---------------- 1 ----------------
+    | Traceback (most recent call last):
+    |   File "/srv/app/train.py", line 2, in {}
+    | {}
+    +---------------- 2 ----------------
+    | Traceback (most recent call last):
+    |   File "/srv/app/train.py", line 4, in {}
+    | {}
+    +------------------------------------"""
+HYDRA = f"""\
+Error executing job with overrides: ['lr=0.1']
+{INNER}
+
+Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace."""
+TASK = """\
+ray.exceptions.RayTaskError({}): \x1b[36mray::{}()\x1b[39m (pid=11, ip=10.0.0.1)
+  File "/srv/app/train.py", line 4, in load
+    step()
+{}"""
+TRAIN = f"""\
+ray.train.WorkerGroupError: Training failed due to worker errors:
+[Rank 0 Error Snippet]:
+{traceback(PEER, "sync")}
+
+[Rank 1 Error Snippet]:
+{INNER}"""
+UDF_FAILED = "ray.exceptions.UserCodeException: UDF failed to process a data block."
+DATA = INNER + CAUSED + traceback(TASK.format("UserCodeException", "Map(load)", UDF_FAILED))
+DATA_LOADER = f"""\
+ValueError: Caught ValueError in DataLoader worker process 0.
+Original {traceback("ValueError: image 17 is empty", "load")}"""
+TORCHRUN = """\
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\x20
+============================================================
+train.py FAILED
+------------------------------------------------------------
+Root Cause (first observed failure):
+[0]:
+  rank      : 0 (local_rank: 0)
+  exitcode  : {} (pid: 79)
+  error_file: <N/A>
+============================================================"""
+SEGFAULT = """\
+*** SIGSEGV received at time=1798215342 on cpu 1 ***
+PC: @     0x7f31c2a4d6c0  (unknown)  (unknown)
+Fatal Python error: Segmentation fault
+
+Stack (most recent call first):
+  File "/usr/lib/python3.11/ctypes/__init__.py", line 519 in string_at
+  File "/srv/app/decode.py", line 7 in decode
+  File "/srv/app/train.py", line 9 in <module>"""
+
+
+def prefixed(prefix, text):
+    return "\n".join(prefix + line for line in text.split("\n"))
+
+
+DRAWN = {
+    "typer": (TYPER, "No such file or directory: '/mnt/shard-000123.tar'"),
+    "group": (GROUP.format("load", LABEL, "save", "OSError: busy"), LABEL),
+    "group with an echo first": (GROUP.format("sync", PEER, "load", LABEL), LABEL),
+    "hydra": (HYDRA, LABEL),
+    "after a progress bar": ("step 41/100 loss=0.3" + INNER, LABEL),
+    "task": (traceback(TASK.format("KeyError", "load", LABEL)), LABEL),
+    "train": (traceback(TRAIN), LABEL),
+    "data": (DATA, LABEL),
+    "data loader": (traceback(DATA_LOADER), "ValueError: image 17 is empty"),
+    "torchrun": (
+        "\n".join([
+            prefixed("[rank1]: ", traceback(PEER)),
+            prefixed("[rank0]: ", INNER),
+            traceback(TORCHRUN.format(1)),
+        ]),
+        LABEL,
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("output", "words"), DRAWN.values(), ids=DRAWN)
+def test_the_innermost_error_and_its_frame_are_named(job, why, output, words):
+    job.driver(10, output)
+    job.exit(11, 1)
+    answer = why()
+    assert answer["cause"] == "exception" and words in answer["summary"]
+    assert answer["details"]["location"].endswith(" in load")
+    assert "Connection closed" not in answer["summary"]
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        "wandb: WARNING No checkpoint found, skipping upload",
+        "\n".join(f"uploaded part {number}" for number in range(50)),
+        "Exception ignored in atexit callback: <function flush at 0x7f31c2a4d6c0>\n"
+        + traceback("BrokenPipeError: [Errno 32] Broken pipe", "flush"),
+        "Exception in thread Thread-1:\n" + traceback("OSError: closed", "_bootstrap_inner"),
+        prefixed("\x1b[36m(train pid=11)\x1b[0m ", traceback(CUDA_OOM)),
+    ],
+    ids=["wandb", "uploads", "exit handler", "thread", "worker's echo"],
+)
+def test_late_lines_do_not_hide_the_traceback_that_ended_it(job, why, late):
+    job.driver(10, f"{traceback(LABEL)}\n{late}")
+    job.exit(11, 1)
+    assert why()["summary"] == LABEL
+
+
+@pytest.mark.parametrize(
+    ("first", "link", "last", "summary"),
+    [
+        ("ValueError: bad row", CAUSED, "RuntimeError: no data",
+         "ValueError: bad row; which led to RuntimeError: no data"),
+        (LABEL, HANDLING, "ValueError: no such column", "ValueError: no such column"),
+        (LABEL, HANDLING, "NameError: name 'log' is not defined",
+         f"{LABEL}; which led to NameError: name 'log' is not defined"),
+        ("ImportError: no fast path", HANDLING, "ValueError: too slow",
+         "ValueError: too slow; after ImportError: no fast path"),
+    ],
+    ids=["raised from", "routine lookup", "bug in the handler", "fallback"],
+)  # fmt: skip
+def test_a_chain_begins_with_the_error_that_was_not_routine(job, why, first, link, last, summary):
+    job.driver(10, traceback(first, "load") + link + traceback(last))
+    job.exit(11, 1)
+    assert why()["summary"] == summary
+
+
+def test_tunes_lack_of_a_best_trial_leads_to_the_trials_error(job, why):
+    for trial in ("fit_ad491_00000", "fit_ad491_00001"):
+        job.driver(10, f"Trial task failed for trial {trial}")
+        job.driver(10, traceback(TASK.format("KeyError", "Func.train", LABEL), "resolve_future"))
+    job.die_of(11, "RuntimeError: No best trial found for the given metric: val_loss.")
+    answer = why()
+    assert answer["summary"].startswith(f"{LABEL} (in trial fit_ad491_00001")
+    assert answer["notes"] == [f"2 trials failed, such as fit_ad491_00001: {LABEL}"]
+
+
+def test_a_failed_deployment_leads_to_the_replica_of_that_application(scene, job, why):
+    for at, app, error in ((10, "search", LABEL), (11, "ads", "OSError: busy")):
+        said = f"Exception in Replica(id='a129ce40', deployment='Ranker', app='{app}')"
+        line = (
+            f"ERROR {scene.head.stamp(at)} controller 950 -- {said}, the replica will be stopped."
+        )
+        scene.head.write(at, "serve/controller_950.log", f"{line}\n{traceback(error, 'check')}")
+    job.die_of(12, "RuntimeError: Deploying application search failed: Failed to update.")
+    assert why()["summary"].startswith(f"{LABEL}; which led to RuntimeError: Deploying")
+
+
+def test_vllms_pointer_to_the_root_cause_is_followed_to_its_engine(job, why):
+    pointer = "RuntimeError: Engine core initialization failed. See root cause above."
+    engine = "\x1b[1;36m(EngineCore_DP0 pid=1028)\x1b[0;0m "
+    job.task(10, 11, prefixed(engine, traceback("ValueError: no such layer", "run_engine_core")))
+    job.die_of(11, TASK.format("RuntimeError", "Judge.start", pointer))
+    assert why()["summary"].startswith("ValueError: no such layer (in task train (pid 11)")
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "kind", "words"),
+    [
+        ("loading\n3 checks failed", 2, "exit", "exited with code 2: 3 checks failed"),
+        ("fatal: no such bucket\ncleaning up", 1, "exit", "code 1: fatal: no such bucket"),
+        ("/bin/sh: 1: pyhton: not found", 127, "exit.command_not_found", "pyhton"),
+        ("", 3, "exit", "its entrypoint exited with code 3"),
+        ("", 137, "crash.sigkill", "its driver was killed by SIGKILL"),
+        (SEGFAULT, -11, "crash.signal", "SIGSEGV: at /srv/app/decode.py:7 in decode"),
+        (traceback(TORCHRUN.format(-9)), 1, "crash.subprocess", "exitcode : -9"),
+    ],
+    ids=["last line", "last error", "no command", "no words", "kill", "segfault", "killed rank"],
+)
+def test_an_end_with_no_exception_gives_the_code_or_signal(job, why, output, code, kind, words):
+    job.driver(10, output)
+    job.exit(11, code)
+    answer = why()
+    assert answer["kind"] == kind and words in answer["summary"]
+
+
+def test_a_workers_segfault_is_named_with_its_signal_and_the_users_frame(job, why):
+    job.task(10, 11, SEGFAULT, name="decode")
+    job.crash(10, 11)
+    job.die_of(11, "ray.exceptions.WorkerCrashedError: The worker died unexpectedly")
+    assert why()["summary"] == (
+        "task decode (pid 11) crashed with SIGSEGV on ray-worker/bbbbbb: "
+        "at /srv/app/decode.py:7 in decode"
+    )
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Tip: lower the batch size if you see CUDA out of memory",
+        '{"retry_on": ["No space left on device", "NodeDiedError"]}',
+        "checking that SIGSEGV and Segmentation fault are handled",
+        traceback(CUDA_OOM, "probe") + "\nretrying with a smaller batch",
+        f"{CUDA_OOM}\nfalling back to the CPU",
+    ],
+    ids=["tip", "settings", "signal's name", "retried", "fell back"],
+)
+@pytest.mark.parametrize("writer", ["driver", "worker"])
+def test_a_mention_or_an_outlived_error_is_no_cause(job, why, output, writer):
+    if writer == "driver":
+        job.driver(10, output)
+    else:
+        job.task(10, 11, output)
+    job.driver(11, "accuracy 0.4 is below the target")
+    job.exit(12, 1)
+    answer = why()
+    assert answer["kind"] == "exit"
+    assert answer["summary"].endswith("code 1: accuracy 0.4 is below the target")
+
+
+@pytest.mark.parametrize(
+    ("output", "kept"),
+    [
+        (traceback(f"ValueError: bad batch: {list(range(5000))} has no labels"), "bad batch"),
+        (traceback(f"OSError: cannot read /data/{'folder/' * 60}a/shard.tar"), "a/shard.tar"),
+        (traceback("ValueError: " + "é " * 900) + CAUSED + traceback("OSError: " + "y" * 900),
+         "which led to OSError"),
+        ("giving up: " + "word " * 900, "giving up"),
+    ],
+    ids=["numbers", "path", "chain", "last line"],
+)  # fmt: skip
+def test_a_long_summary_is_cut_to_one_line_of_300_characters(job, why, output, kept):
+    job.driver(10, output)
+    job.exit(11, 1)
+    summary = why()["summary"]
+    assert len(summary) <= 300 and kept in summary and "\n" not in summary
