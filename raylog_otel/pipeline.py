@@ -33,7 +33,7 @@ from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
 
-_RETRY_S = 0.1
+_RETRY_S, _PAUSE_S = 0.1, 0.05
 # Beside the node's resource: two ids, seven of the file, an offset, a part, and an event's facts.
 _OTHER_ATTRIBUTES = 18
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
@@ -60,7 +60,7 @@ class Pipeline:
         zone: Zone = None,
     ) -> None:
         logs_dir = (session_dir / "logs").resolve()
-        self._settings, self._zone = settings, zone
+        self._settings, self._zone, self._live = settings, zone, live
         self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
         self._index = OwnerIndex(zone)
         self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
@@ -100,9 +100,9 @@ class Pipeline:
         log = _describe(chunk.log)
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
-            if log.key == files.JOB_EVENTS:
-                self._failed_jobs.prepare(chunk)
             starts = self._starts(log)
+            if log.key == files.JOB_EVENTS:
+                return self._with_diagnoses(log, chunk, starts, now)
             if log.kind in _WITH_PRINTS and not chunk.parser_state:
                 starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))
             return self._run_stages(log, chunk, starts, now)
@@ -111,6 +111,14 @@ class Pipeline:
                 _log.exception("a line of %s cannot be parsed and is shipped as it is", log.name)
             self._has_faulted = True
         return self._around_fault(log, chunk, now)
+
+    def _with_diagnoses(self, log: LogInfo, chunk: Chunk, starts: Starts, now: float) -> Step:
+        ready = self._failed_jobs.prepare(chunk)
+        if ready == len(chunk.data):
+            return self._run_stages(log, chunk, starts, now)
+        step = self._run_stages(log, replace(_cut(chunk, ready), final=chunk.final), starts, now)
+        # A pause lets the loop poll the other files and answer commands.
+        return replace(step, retry_s=step.retry_s or _PAUSE_S) if self._live else step
 
     def _run_stages(self, log: LogInfo, chunk: Chunk, starts: Starts, now: float) -> Step:
         state = ParserState.loads(chunk.parser_state)

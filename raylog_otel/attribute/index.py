@@ -157,7 +157,7 @@ class OwnerIndex:
         self.installs = Installs()
         self.demands = Demands()
         self.node_deaths: Series[str] = Series()  # The GCS's lines.
-        self.diagnoses: Recent[str, Attributes] = Recent(5000)  # By the id of a job's last event.
+        self.diagnoses: Recent[tuple[str, str], Attributes] = Recent(5000)  # See `event_key`.
         self.workers: Recent[str, Worker] = Recent(_WORKERS)
         self.by_pid: Recent[int, tuple[Worker, ...]] = Recent(_WORKERS)
         self.spawns: Series[int] = Series()  # The pids that the raylet started.
@@ -214,6 +214,10 @@ class OwnerIndex:
 def event_field(record: Record, key: str) -> str:
     """A key of a line in one of Ray's event files."""
     return str(record.fields.attributes.get(FIELD_PREFIX + key, ""))
+
+
+def event_key(record: Record) -> tuple[str, str]:
+    return event_field(record, "submission_id"), event_field(record, "event_id")
 
 
 def serve_instance(log: LogInfo) -> str:

@@ -265,7 +265,7 @@ def of_wait(log: LogInfo, record: Record, index: OwnerIndex) -> Owner | None:
     if log.kind is Kind.RAYLET and (lease := messages.LEASE_WAITS.match(body)):
         return _of_lease(lease["id"].decode(), time, index)
     if log.key.startswith("dashboard") and (waited := messages.START_TIMEOUT.match(body.decode())):
-        return _of_unstarted(time - int(waited[1]) * SECOND, index)
+        return _of_unstarted(time - int(waited[1]) * SECOND, index, has_timed_out=True)
     if log.key not in files.AUTOSCALER_LOGS:
         return None
     if demand := messages.NO_NODE_TYPE.search(body) or messages.CLUSTER_IS_FULL.search(body):
@@ -298,12 +298,13 @@ def _of_lease(lease_id: str, time: int, index: OwnerIndex) -> Owner:
     return owner if index.jobs.is_users(job_id) else Owner(question=owner.question)
 
 
-def _of_unstarted(time: int, index: OwnerIndex) -> Owner:
+def _of_unstarted(time: int, index: OwnerIndex, *, has_timed_out: bool = False) -> Owner:
     """The one submission that came just before this time, and has not been seen to start."""
     names = [
         name
         for name, each in index.submissions.items()
         if -SECOND <= time - each.submitted < _SUBMITTED_WITHIN
         and not (each.supervisor or index.jobs.drivers_of(name))
+        and not (has_timed_out and each.closing_event)  # A timeout leaves no event.
     ]
     return Owner(submission_id=names[0]) if len(names) == 1 else NOBODY

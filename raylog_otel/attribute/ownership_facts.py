@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
+from raylog_otel.attribute.waits import read_wait
 from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse.search import LiteralSearch
@@ -44,6 +45,8 @@ def reader_for(log: LogInfo) -> Reader | None:
         return _job_events
     if log.key == files.GCS_LOG:
         return _gcs
+    if log.key == files.AUTOSCALER_LOGS[0]:
+        return _autoscaler
     if log.key.startswith("dashboard") and log.key.endswith(".log"):
         return _dashboard
     return _READERS.get(log.kind)
@@ -152,6 +155,16 @@ def _gcs(excerpt: Excerpt, index: OwnerIndex) -> None:
             index.demands.group_settled(found["id"].decode(), time)
         elif messages.NODE_LEFT.encode() in line:
             index.node_deaths.add(time, line.decode(errors="replace"))
+
+
+def _autoscaler(excerpt: Excerpt, index: OwnerIndex) -> None:
+    """A message may have many lines, as its status does, and runs on to the next stamp."""
+    data = excerpt.data
+    stamps = list(messages.PYTHON_LINE.finditer(data)) if _WAIT_SEARCH.is_in(data) else []
+    for stamp, following in zip(stamps, [*stamps[1:], None], strict=False):
+        text = data[stamp.end() : following.start() if following else None]
+        if _WAIT_SEARCH.is_in(text) and (wait := read_wait(text)):
+            index.demands.told.add(excerpt.time(stamp), wait[1:])
 
 
 def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:

@@ -3,10 +3,30 @@
 from dataclasses import dataclass
 
 from raylog_otel.attribute.bounded import Recent, Series
+from raylog_otel.knowledge import messages
+from raylog_otel.knowledge.failures import cluster
+from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.records import SECOND
 
 _AUTOSCALER_NOTICES_WITHIN = 45 * SECOND
 _NEVER = 1 << 62
+# What Ray says when it cannot place something: the message, its row, and the event's `reason`.
+_WAITS = (
+    (messages.LEASE_WAITS, cluster.UNAVAILABLE, "no_node_free"),
+    (messages.CLUSTER_IS_FULL, cluster.UNAVAILABLE, "no_node_free"),
+    (messages.NO_NODE_TYPE, cluster.INFEASIBLE, "no_node_type"),
+    (messages.NO_NODE_TYPE_FOR_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
+    (messages.PENDING_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
+    (messages.LAUNCH_FAILED, cluster.NO_CAPACITY, "launch_failed"),
+)
+
+
+def read_wait(text: bytes) -> tuple[Failure, str, str] | None:
+    """The row, the reason and the resources of a message that tells of a wait."""
+    for pattern, failure, reason in _WAITS:
+        if said := [each["resources"] for each in pattern.finditer(text)]:
+            return failure, reason, messages.resources(b"; ".join(said[:5]))
+    return None
 
 
 @dataclass(slots=True)
@@ -16,11 +36,12 @@ class _Group:
 
 
 class Demands:
-    """What the raylet and the GCS have logged of leases and placement groups."""
+    """What the raylet, the GCS and the autoscaler have logged of leases and placement groups."""
 
     def __init__(self) -> None:
         self.refused_leases: Series[tuple[str, str]] = Series()  # The resources, and the id.
         self.actor_leases: Series[str] = Series()  # The job for which the GCS asked.
+        self.told: Series[tuple[str, str]] = Series()  # By the autoscaler: reason and resources.
         self._groups: Recent[str, _Group] = Recent(2000)
 
     def group_asked(self, group_id: str, time: int) -> None:
@@ -35,6 +56,9 @@ class Demands:
         return {
             name[-8:] for name, each in self._groups.items() if each.asked <= time < each.settled
         }
+
+    def was_told(self, reason: str, resources: str, first: int, last: int) -> bool:
+        return any(each == (reason, resources) for _, each in self.told.between(first, last))
 
     def leases_for(self, resources: str, time: int) -> list[tuple[int, str]]:
         found = self.refused_leases.between(time - _AUTOSCALER_NOTICES_WITHIN, time + SECOND)

@@ -3,17 +3,22 @@
 The head has the driver's log if the driver ran here, and in it Ray's echo of all workers' output.
 """
 
+import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-from raylog_otel.attribute.index import OwnerIndex, event_field
+from raylog_otel.attribute.index import OwnerIndex, event_field, event_key
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
+from raylog_otel.diagnose.summary import fingerprint
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.files import Kind
 from raylog_otel.parse import terminal
 from raylog_otel.parse.framing import frame
@@ -21,14 +26,27 @@ from raylog_otel.parse.readers import Dialect
 from raylog_otel.parse.state import ParserState, marker_runs
 from raylog_otel.parse.timeline import Starts
 from raylog_otel.parse.timestamps import Clock
-from raylog_otel.records import CHUNK_BYTES, ERROR, Chunk, Entry, Mark, Record
-from raylog_otel.schema import Attr, Event
+from raylog_otel.records import CHUNK_BYTES, ERROR, SECOND, Attributes, Chunk, Entry, Mark, Record
+from raylog_otel.schema import Attr, Cause, Event
 from raylog_otel.transform.masking import Masker
 
-_DRIVER_BYTES, _OTHER_BYTES = 4 * CHUNK_BYTES, 32 * 1024
-_DRIVER_LINES = 1000
+# A driver's log is read this far back, to get past a very long line or a flood of echoes.
+_SEARCHED_BYTES, _SEARCHED_LINES = 16 * CHUNK_BYTES, 20_000
+_DRIVER_BYTES, _OTHER_BYTES, _LINE_BYTES = CHUNK_BYTES, 32 * 1024, 8 * 1024
+_DRIVER_LINES, _OTHER_LINES = 1000, 200
 _ECHOED_LINES = 500  # An echo has no time, so only the last ones are taken to be recent.
-_MOST_WORKERS = 16
+_MOST_WORKERS, _MOST_CONTROLLERS = 16, 4
+# One step diagnoses jobs until it has parsed so much. A job costs something even with no files.
+_STEP_BYTES, _LEAST_JOB_BYTES = CHUNK_BYTES, 16 * 1024
+_SLACK = 2 * SECOND  # Events have whole seconds.
+_UNDIAGNOSED: Attributes = {
+    Attr.FAILURE_CAUSE: Cause.UNKNOWN,
+    Attr.FAILURE_KIND: cluster.UNKNOWN.kind,
+    Attr.FAILURE_SUMMARY: "its logs could not be diagnosed; the emitter's log says why",
+    Attr.FAILURE_FINGERPRINT: fingerprint(cluster.UNKNOWN.kind),
+}
+
+_log = logging.getLogger(__name__)
 
 
 class FailedJobs:
@@ -44,19 +62,38 @@ class FailedJobs:
     ) -> None:
         self._logs_dir, self._index, self._dialects = logs_dir, index, dialects
         self._masker, self._table = masker, table
+        self._parsed_bytes = 0
+        self._has_faulted = False
 
-    def prepare(self, chunk: Chunk) -> None:
+    def prepare(self, chunk: Chunk) -> int:
+        """Returns how many bytes are ready. The rest waits, so that a burst stalls no other log."""
         clock = Clock(self._index.zone, chunk.marks[-1].time)
-        for line in (each for each in chunk.data.split(b"\n") if b"FAILED" in each):
-            record = self._dialects[Kind.EVENTS].read(terminal.clean(line), clock)
-            if record and messages.JOB_FAILED.match(record.body):
-                event_id = event_field(record, "event_id")
-                if event_id not in self._index.diagnoses and not self._index.is_repeated_event(
-                    record
-                ):
-                    self._index.diagnoses[event_id] = diagnose(
-                        self._records(record), self._table
-                    ).attributes()
+        self._parsed_bytes = end = 0
+        for line in chunk.data.split(b"\n"):
+            start, end = end, end + len(line) + 1
+            event = b"FAILED" in line and self._dialects[Kind.EVENTS].read(
+                terminal.clean(line), clock
+            )
+            if (
+                event
+                and messages.JOB_FAILED.match(event.body)
+                and (key := event_key(event)) not in self._index.diagnoses
+                and not self._index.is_repeated_event(event)
+            ):
+                if self._parsed_bytes >= _STEP_BYTES:
+                    return start
+                self._parsed_bytes += _LEAST_JOB_BYTES
+                self._index.diagnoses[key] = self._diagnose(event)
+        return len(chunk.data)
+
+    def _diagnose(self, event: Record) -> Attributes:
+        try:
+            return diagnose(self._records(event), self._table).attributes()
+        except Exception:
+            if not self._has_faulted:
+                _log.exception("a failed job cannot be diagnosed, so its cause is unknown")
+            self._has_faulted = True
+            return _UNDIAGNOSED
 
     def _records(self, event: Record) -> JobRecords:
         name = event_field(event, "submission_id")
@@ -74,30 +111,47 @@ class FailedJobs:
         if job.never_ran or submitted > event.time:  # Its id was used again, and so were its files.
             return records
         job.start = Entry(submitted, "", 0, {})
-        for entry in self._entries(
-            files.supervisor_log(name), *self._tail(files.supervisor_log(name))
-        ):
+        deaths = self._index.node_deaths.between(submitted, event.time)
+        records.node_losses = [Entry(time, line, 0, {}) for time, line in deaths]
+        supervisor = list(self._last_entries(files.supervisor_log(name), job))
+        lines, written = self._driver_lines(job)
+        if not (lines and (supervisor or any(lines[1:]))):
+            # Its driver ran elsewhere or its end is out of reach, and it may have survived
+            # any error of a worker here.
+            return records
+        for entry in supervisor:
             if code := messages.EXIT_CODE.match(entry.body):
                 job.exit, job.exit_code = entry, int(code[1])
-        data, written = self._tail(files.driver_log(name), _DRIVER_BYTES)
-        lines = data.split(b"\n")[-_DRIVER_LINES - _ECHOED_LINES :]
+            elif entry.body.startswith(messages.ENTRYPOINT_STARTS):
+                job.exit = job.exit_code = None  # That was an earlier job with this id.
         records.driver = list(self._entries(files.driver_log(name), b"\n".join(lines), written))
         records.workers = self._of_own_workers(job)
         addresses = self._add_echoes(records, lines[-_ECHOED_LINES:], written)
-        job.incidents = list(_crashes(records.driver, written))
-        deaths = self._index.node_deaths.between(submitted, event.time)
-        records.node_losses = [Entry(time, line, 0, {}) for time, line in deaths]
+        job.incidents = list(_crashes(records, written))
         gone = (messages.node_death(line) for _, line in deaths)
         job.node_ids = {each.node_id for each in gone if each.address in addresses}
-        if any(messages.FAILED_APPLICATION.search(each.body) for each in records.driver):
-            for path in self._logs_dir.glob("serve/controller_*.log"):
-                key = f"serve/{path.name}"
-                records.serve += [
-                    each
-                    for each in self._entries(key, *self._tail(key, CHUNK_BYTES))
-                    if each.time >= submitted and each.severity >= ERROR
-                ]
+        records.serve = self._of_serve(records)
         return records
+
+    def _driver_lines(self, job: Job) -> tuple[list[bytes], int]:
+        """The last lines of this job's part of the log, each of a bounded length, and its time."""
+        data, written = self._tail(files.driver_log(job.name), job, _SEARCHED_BYTES)
+        self._parsed_bytes += len(data) // 16  # Searching is so much cheaper than parsing.
+        lines: list[bytes] = []
+        room = {False: _DRIVER_BYTES, True: _DRIVER_BYTES}  # A flood of echoes has its own.
+        has_own = False
+        for number, line in enumerate(islice(_backwards(data), _SEARCHED_LINES)):
+            is_echo = bool(messages.ECHO.match(line))
+            if is_echo and (number >= _ECHOED_LINES or room[True] <= 0):
+                continue
+            lines.append(_shortened(line))
+            room[is_echo] -= len(lines[-1])
+            has_own |= bool(line and not is_echo)
+            # Ray appends to the log of an earlier job with the same id.
+            is_first = messages.DRIVER_LOG_STARTS.match(line)
+            if is_first or room[False] <= 0 or len(lines) >= _DRIVER_LINES + _ECHOED_LINES:
+                break
+        return lines[::-1] if has_own else [], written
 
     def _of_own_workers(self, job: Job) -> list[Entry]:
         workers = [
@@ -110,7 +164,23 @@ class FailedJobs:
             for worker_id, worker in workers[-_MOST_WORKERS:]
             for job_id in (worker.job_id, files.NO_JOB)
         )
-        return [entry for key in keys for entry in self._entries(key, *self._tail(key))]
+        return [entry for key in keys for entry in self._last_entries(key, job)]
+
+    def _of_serve(self, records: JobRecords) -> list[Entry]:
+        """The errors of its replicas, and of the controller if an application failed."""
+        job = records.job
+        entries = [
+            each for each in records.workers if each.get(Attr.ACTOR).startswith("ServeReplica")
+        ]
+        if any(messages.FAILED_APPLICATION.search(each.body) for each in records.driver):
+            paths = sorted(self._logs_dir.glob("serve/controller_*.log"))
+            for path in paths[-_MOST_CONTROLLERS:]:
+                entries += self._last_entries(f"serve/{path.name}", job, CHUNK_BYTES)
+        return [
+            each
+            for each in entries
+            if each.severity >= ERROR and (job.started or 0) <= each.time <= records.now + _SLACK
+        ]
 
     def _add_echoes(self, records: JobRecords, lines: list[bytes], written: int) -> set[str]:
         """Returns the addresses of the other nodes that its workers ran on."""
@@ -131,6 +201,7 @@ class FailedJobs:
         """Masked, as `why` would read them. Workers go by pid alone, as in an echo."""
         log, state, offset = files.describe(key), ParserState(), 0
         shared = {name: value for name, value in log.attributes().items() if name != Attr.WORKER_ID}
+        self._parsed_bytes += len(data)
         while offset < len(data):
             piece = data[offset : offset + CHUNK_BYTES]
             chunk = Chunk(key, piece, offset, (Mark(len(piece), written),), final=True)
@@ -139,7 +210,7 @@ class FailedJobs:
             )
             state.rest = frames.rest
             state.timeline.place(key, frames.records, chunk, Starts())
-            self._masker.mask(piece, frames.records, ())
+            state.wraps = self._masker.mask(piece, frames.records, state.wraps)
             for run in marker_runs(chunk, frames.records, state):
                 names = self._masker.attributes(state.names())
                 for each in run:
@@ -156,8 +227,13 @@ class FailedJobs:
                     )
             offset += frames.consumed or len(piece)
 
-    def _tail(self, key: str, size: int = _OTHER_BYTES) -> tuple[bytes, int]:
-        """A file's last whole lines, and its time."""
+    def _last_entries(self, key: str, job: Job, size: int = _OTHER_BYTES) -> Iterator[Entry]:
+        data, written = self._tail(key, job, size)
+        lines = data.split(b"\n")[-_OTHER_LINES * size // _OTHER_BYTES :]
+        return self._entries(key, b"\n".join(map(_shortened, lines)), written)
+
+    def _tail(self, key: str, job: Job, size: int) -> tuple[bytes, int]:
+        """A file's last whole lines, and its time. Nothing, if the file is older than the job."""
         path = self._logs_dir / key
         with suppress(OSError):
             if path.is_file() and not path.is_symlink():
@@ -165,15 +241,46 @@ class FailedJobs:
                     status = os.fstat(file.fileno())
                     start = file.seek(max(status.st_size - size, 0))
                     data = file.read(size)
-                return data.partition(b"\n")[2] if start else data, status.st_mtime_ns
+                if status.st_mtime_ns >= (job.started or 0) - _SLACK:
+                    return data.partition(b"\n")[2] if start else data, status.st_mtime_ns
         return b"", 0
 
 
-def _crashes(driver: list[Entry], written: int) -> Iterator[Entry]:
+def _backwards(data: bytes) -> Iterator[bytes]:
+    end = len(data)
+    while end > 0:
+        start = data.rfind(b"\n", 0, end) + 1
+        yield data[start:end]
+        end = start - 1
+
+
+def _shortened(line: bytes) -> bytes:
+    """It ends between two words, since a secret that is cut short may no longer look like one."""
+    if len(line) <= _LINE_BYTES:
+        return line
+    if (redrawn := line.find(b"\r", -_LINE_BYTES, -1)) >= 0:
+        return line[redrawn:]  # A traceback may begin behind a progress bar.
+    return line[: max(line.rfind(b" ", 0, _LINE_BYTES), 0)] + " …".encode()
+
+
+def _crashes(records: JobRecords, written: int) -> Iterator[Entry]:
     """The raylet of any node tells the driver when one of its workers has died."""
-    for entry in driver[-_ECHOED_LINES:]:
+    driver = records.driver[-_ECHOED_LINES:]
+    heard = {each.get(Attr.PID) for each in records.workers}
+    named = set(re.findall(r"\bpid[=:] ?(\d+)", " ".join(each.body for each in driver)))
+    follows_one_heard = False
+    for entry, following in zip(driver, [*driver[1:], None], strict=False):
         notice = messages.NOTICE.match(body := entry.body.encode())
-        if notice and messages.WORKER_CRASH.match(body, notice.end()):
-            facts = messages.worker_crash(entry.body)
-            fields = {name: str(facts.get(name, "")) for name in (Attr.PID, Attr.REASON)}
-            yield Entry(written, entry.body, ERROR, {**fields, Attr.EVENT: Event.WORKER_CRASH})
+        if not (notice and messages.WORKER_CRASH.match(body, notice.end())):
+            follows_one_heard = False
+            continue
+        facts = messages.worker_crash(entry.body)
+        fields = {name: str(facts.get(name, "")) for name in (Attr.PID, Attr.REASON)}
+        # Ray echoes equal lines of several workers once, so a peer's death only seems silent.
+        if follows_one_heard and fields[Attr.PID] not in heard | named:
+            continue
+        follows_one_heard = fields[Attr.PID] in heard
+        text = entry.body
+        if following and messages.SETUP_HOOK_FILE in following.body:
+            text += "\n" + following.body  # The notice ends in the hook's traceback.
+        yield Entry(written, text, ERROR, {**fields, Attr.EVENT: Event.WORKER_CRASH})

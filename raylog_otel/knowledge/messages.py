@@ -202,6 +202,8 @@ JOB_STARTED = _compile(r"Started a ray job ")
 JOB_ENDED = _compile(r"Completed a ray job ")
 JOB_FAILED = _compile(r"Completed a ray job .*? with a status FAILED")
 SETUP_FAILED = "runtime_env setup failed"
+DRIVER_LOG_STARTS = _compile(rf"{ASCTIME}\sINFO job_manager\.py:\d+ -- Runtime env is setting up")
+SETUP_HOOK_FILE = "runtime_env/setup_hook.py"
 ENTRYPOINT_STARTS = "Submitting job with RAY_ADDRESS"
 ENTRYPOINT_EXITED = "entrypoint command exited with code"
 EXIT_CODE = re.compile(rf"Job .* {ENTRYPOINT_EXITED} (-?\d{{1,9}})")
@@ -236,6 +238,14 @@ def job_end(text: str) -> Attributes:
         Attr.REASON: install_failure(report),
         Attr.ENV_HASH: env_hash(report),
     }
+
+
+# How programs label the text that goes into a model or comes out of it, which may quote any error.
+MODEL_TEXT = _compile(
+    r"(?i)\b(?:completion|prompt|generation|generated|answer|question|assistant|transcript"
+    r"|(?:model|llm)[ _](?:output|response|reply))s?\b[^:\n]{0,20}:"
+    r"|^\W{0,4}(?:Q|A|user|human|response|sample ?\d*)\W{0,2}:|<\|im_start\|>|\[/?INST\]"
+)
 
 
 # Waits.

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
 from raylog_otel.attribute.attribution import Run
 from raylog_otel.attribute.bounded import Recent
-from raylog_otel.attribute.index import OwnerIndex, event_field
+from raylog_otel.attribute.index import OwnerIndex, event_key
 from raylog_otel.attribute.installs import Role
 from raylog_otel.attribute.owners import Owner
+from raylog_otel.attribute.waits import read_wait
 from raylog_otel.diagnose import errors
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
@@ -58,20 +60,14 @@ _KINDS = {
     Event.WORKER_CRASH: cluster.WORKER_DIED,
     Event.NODE_DEAD: cluster.NODE_DEAD,
 }
-# What Ray says when it cannot place something: the message, its row, and the event's `reason`.
-_WAITS = (
-    (messages.LEASE_WAITS, cluster.UNAVAILABLE, "no_node_free"),
-    (messages.CLUSTER_IS_FULL, cluster.UNAVAILABLE, "no_node_free"),
-    (messages.NO_NODE_TYPE, cluster.INFEASIBLE, "no_node_type"),
-    (messages.NO_NODE_TYPE_FOR_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
-    (messages.PENDING_GROUP, cluster.PLACEMENT_GROUP, "placement_group"),
-    (messages.LAUNCH_FAILED, cluster.NO_CAPACITY, "launch_failed"),
-)
+_START_TIMEOUT = messages.START_TIMEOUT_WORDS.encode()
 _WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 _SAME_WAIT = 2 * MINUTE  # The autoscaler repeats itself more often than this.
+_SAME_REPORT = 3 * SECOND  # It writes each to its log and, in whole seconds, to its event file.
 _WITH_ERRORS = (Kind.WORKER, Kind.DRIVER, Kind.TPU, Kind.SERVE, Kind.TRAIN, Kind.DATA, Kind.CUSTOM)
 _WITH_DEVICES = _WITH_ERRORS[:4]
 _FATAL_SIGNAL = re.compile(rb"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) ")
+_LINES_OF_A_QUOTE = 4
 _SAME_BURST, _QUOTED_WITHIN = 10 * SECOND, 60 * SECOND
 
 _Found = tuple[Record, str, Attributes]
@@ -131,7 +127,7 @@ class EventRecogniser:
             if row := next((row for row in _IN_EVENT_FILES if row[1].match(record.body)), None):
                 event, _, read_facts = row
                 facts = read_facts(record.body.decode()) if read_facts else {}
-                diagnosis = self._index.diagnoses.get(event_field(record, "event_id"), {})
+                diagnosis = self._index.diagnoses.get(event_key(record), {})
                 yield record, event, {**facts, **diagnosis}
 
     def _of_agent(self, log: LogInfo, chunk: Chunk, records: list[Record]) -> Iterator[_Found]:
@@ -161,8 +157,11 @@ class EventRecogniser:
         """Gives each record that fits a row its kind. A device's failure is an event too."""
         candidates = set(self._table.search.indexes(chunk.data, records))
         candidates.update([at for at, each in enumerate(records) if each.fields.severity >= WARN])
-        for record in (records[index] for index in sorted(candidates)):
+        for at in sorted(candidates):
+            record = records[at]
             failure, of_device = self._failures_in(log, record)
+            if (failure or of_device) and _is_model_text(log, records, at):
+                continue
             if failure:
                 record.fields = record.fields.adding({Attr.FAILURE_KIND: failure.kind})
             if of_device and log.kind in _WITH_DEVICES:
@@ -195,22 +194,23 @@ class EventRecogniser:
         """Each line on a wait gets its kind and resources, and the first is the event."""
         for run in runs if _WAIT_SEARCH.is_in(chunk.data) else ():
             for record in run.records:
-                for pattern, failure, reason in _WAITS:
-                    if said := [each["resources"] for each in pattern.finditer(record.body)]:
-                        resources = messages.resources(b"; ".join(said[:5]))
-                        record.fields = record.fields.adding(
-                            {Attr.FAILURE_KIND: failure.kind, Attr.RESOURCES: resources}
-                        )
-                        # The autoscaler's lines have an owner only at first.
-                        asker = (
-                            run.owner.submission_id or run.owner.job_id
-                            if log.kind is Kind.RAYLET
-                            else ""
-                        )
-                        report = _Report(log, chunk.position(record.offset), record.time)
-                        if self._begins_wait((asker, reason, resources), report):
-                            yield record, Event.JOB_WAITING, {Attr.REASON: reason}
-                        break
+                if (wait := read_wait(record.body)) is None:
+                    continue
+                failure, reason, resources = wait
+                record.fields = record.fields.adding(
+                    {Attr.FAILURE_KIND: failure.kind, Attr.RESOURCES: resources}
+                )
+                if log.kind is Kind.RAYLET:
+                    asker = run.owner.submission_id or run.owner.job_id
+                elif self._index.demands.was_told(
+                    reason, resources, record.time - _SAME_WAIT, record.time - _SAME_REPORT
+                ):
+                    continue  # By the evidence, which a restart reads again.
+                else:
+                    asker = ""  # The autoscaler's lines have an owner only at first.
+                report = _Report(log, chunk.position(record.offset), record.time)
+                if self._begins_wait((asker, reason, resources), report):
+                    yield record, Event.JOB_WAITING, {Attr.REASON: reason}
 
     def _begins_wait(self, key: tuple[str, str, str], report: _Report) -> bool:
         waits = self._waits.setdefault(key, [])
@@ -222,24 +222,22 @@ class EventRecogniser:
         return True
 
     def _of_start_timeouts(self, runs: list[Run]) -> Iterator[_Found]:
-        """Ray writes no event for a job that it gave up starting."""
-        for run in (each for each in runs if each.owner.submission_id):
+        """Ray writes no event for a job that it gave up starting, and its line names none."""
+        for run in runs if self._index.on_head else ():
             for record in run.records:
-                if record.body.startswith(messages.START_TIMEOUT_WORDS.encode()):
-                    facts = {
-                        Attr.STATUS: JobState.FAILED,
-                        Attr.REASON: record.body.decode().partition(". ")[0],
-                    }
-                    end = Entry(record.time, record.body.decode(), ERROR, facts)
+                if record.body.startswith(_START_TIMEOUT):
+                    text = record.body.decode()
+                    facts = {Attr.STATUS: JobState.FAILED, Attr.REASON: text.partition(". ")[0]}
+                    end = Entry(record.time, text, ERROR, facts)
                     job = Job(Scope("", ""), run.owner.submission_id, end=end)
-                    yield (
-                        record,
-                        Event.JOB_FAILED,
-                        {
-                            **facts,
-                            **diagnose(JobRecords(job, record.time), self._table).attributes(),
-                        },
-                    )
+                    found = cluster.START_TIMEOUT
+                    diagnosis: Attributes = {
+                        Attr.FAILURE_CAUSE: found.cause,
+                        Attr.FAILURE_KIND: found.kind,
+                    }
+                    with suppress(Exception):  # A fault costs the summary, and not the event.
+                        diagnosis = diagnose(JobRecords(job, record.time), self._table).attributes()
+                    yield record, Event.JOB_FAILED, {**facts, **diagnosis}
 
     def _is_news(self, job_id: str, failure: Failure, report: _Report) -> bool:
         earlier = self._reports[job_id, failure.cause + failure.reason] = self._reports.pop(
@@ -269,6 +267,20 @@ def _name(record: Record, event: str, facts: Attributes) -> Record:
     severity = max(fields.severity, _LEAST_SEVERITIES.get(event, ERROR))
     record.fields = replace(fields, event=event, severity=severity)
     return record
+
+
+def _is_model_text(log: LogInfo, records: list[Record], at: int) -> bool:
+    """A line with no level amid a prompt or a completion. On stdout, a traceback may be one too."""
+    record = records[at]
+    is_stdout = log.kind is Kind.WORKER and log.key.endswith(".out")
+    if record.fields.severity and not (is_stdout and record.body.startswith(b"Traceback")):
+        return False
+    near = records[max(at - _LINES_OF_A_QUOTE, 0) : at + 2]
+    return any(
+        each.fields.severity <= INFO and messages.MODEL_TEXT.search(each.body, 0, 200)
+        for each in near
+        if each is not record
+    )
 
 
 def _of_raylet(records: list[Record]) -> Iterator[_Found]:

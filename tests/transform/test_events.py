@@ -3,7 +3,7 @@ import json
 import pytest
 
 from raylog_otel.records import ERROR
-from tests.support.stages import ERR, JOB, WORKER
+from tests.support.stages import ERR, JOB, OUT, WORKER
 
 TPU_INFO = "tpu_logs/tpu_driver.host.root.log.INFO.20261225-102253.77"
 
@@ -152,6 +152,51 @@ def test_what_is_no_failure_is_no_event(stages, name, text):
 
     assert len(records) == 1
     assert events(records) == []
+
+
+CUDA_OOM = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"
+
+
+def kinds(records):
+    return [
+        each.attributes["failure.kind"] for each in records if "failure.kind" in each.attributes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kind"),
+    [
+        (OUT, f"step 3\n{CUDA_OOM}\nstep 4\n", "gpu.out_of_memory"),
+        (ERR, "prompt: hello\n" + raised(CUDA_OOM), "gpu.out_of_memory"),
+        (ERR, f"prompt: hello\nERROR:train:{CUDA_OOM}\n", "gpu.out_of_memory"),
+        (OUT, "prompt: hello\n" + "step\n" * 4 + f"{CUDA_OOM}\n", "gpu.out_of_memory"),
+        (ERR, raised("OSError: [Errno 28] No space left on device"), "disk.full"),
+    ],
+)
+def test_a_record_that_reports_a_known_failure_has_its_kind(stages, name, text, kind):
+    assert kinds(stages().write(name, text).read(name)) == [kind]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (ERR, "If you see CUDA out of memory, lower the batch size.\n"),
+        (ERR, "WARNING:train:to avoid CUDA out of memory errors, the batch is halved\n"),
+        (OUT, f"[sample 0] completion: Q: my run fails, what now?\n{CUDA_OOM}\nA: Lower it.\n"),
+        (OUT, "Model output:\n" + raised(CUDA_OOM)),
+        (ERR, f"INFO:eval:prompt: explain this\n{CUDA_OOM}\n"),
+        ("job-driver-a.log", "Q: pip says\nOSError: [Errno 28] No space left on device\n"),
+        ("job-driver-a.log", f"{CUDA_OOM}\nAssistant: Lower the batch size.\n"),
+        (OUT, json.dumps({"id": 7, "text": CUDA_OOM}) + "\n"),
+        (OUT, f"{ {'id': 7, 'text': CUDA_OOM} }\n"),
+        (OUT, f"7,forum,{CUDA_OOM}\n"),
+    ],
+)
+def test_text_that_only_mentions_an_error_has_no_kind_and_is_no_event(stages, name, text):
+    records = stages().write(name, text).read(name)
+
+    assert records
+    assert kinds(records) + events(records) == []
 
 
 def job_event(event_id, message, timestamp="1798194886"):
