@@ -67,7 +67,7 @@ class CauseFinder:
         if state == JobState.RUNNING:
             # With the head goes the only witness of a job's end.
             lost = (each for each in incidents if each.is_of_node)
-            head = next((each for each in lost if self._role(each.node_id) == "head"), None)
+            head = next((each for each in lost if self._records.is_head(each.node_id)), None)
             return (
                 self._explain(head)
                 if head and head.time > self.last_output_time - _ONE_BURST
@@ -422,9 +422,6 @@ class CauseFinder:
 
     def _recent(self, span: int) -> list[Incident]:
         return [each for each in self.incidents.all if each.time >= self._end - span]
-
-    def _role(self, node_id: str) -> str:
-        return self._records.node(node_id).get(Tag.ROLE)
 
 
 def _is_crash(incident: Incident) -> bool:

@@ -18,6 +18,7 @@ from raylog_otel.schema import Attr, Cause
 _LAST_LINES = 5  # So many may follow the traceback of a program that caught it, and then exited.
 _LAST_ERROR_WITHIN = 30  # Lines.
 _WORDS_OF_A_SENTENCE = 6
+_NOT_FOUND = 127  # A shell's exit code.
 _LONGEST_EXIT = 10 * MINUTE  # Exit handlers may upload a run's files.
 _FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL")
 _SAYS_IT_FAILED = re.compile(r"(?i)\b(?:fail\w*|abort\w*|giving up|exiting|cannot|refus\w+)\b")
@@ -45,12 +46,14 @@ def fatal_signal(job: Job) -> str:
 
 def last_error(output: Output) -> Error | None:
     """The error among a process's last lines that it did not say it would get over."""
+    headings = {each.traceback.heading for each in output.errors if each.traceback}
     last = [
         each
         for each in output.errors
         if each.lines_after < _LAST_ERROR_WITHIN
         and (not each.traceback or len(each.following) <= _LAST_LINES)
         and each.error.type != "SystemExit"
+        and not (each.error.line in headings and each.error.line.endswith(":"))
     ]
     if not last or last[-1].says_it_went_on:
         return None
@@ -128,6 +131,8 @@ def _of_exit(job: Job, driver: Output) -> Error | None:
     error, last = last_error(driver), driver.last_lines(1)
     if error and last and _is_only_quoted(error, last[0]):
         error = None
+    if job.exit_code == _NOT_FOUND and last and "not found" in last[0].body:
+        return Error(last[0], cluster.COMMAND_NOT_FOUND, words=first_line(last[0]))
     if error and job.exit_code in (1, None) and not error.type and errors.names_exception(error):
         return error  # A syntax error has no traceback.
     if error and error.failure is not cluster.EXCEPTION and not error.type:
@@ -137,7 +142,7 @@ def _of_exit(job: Job, driver: Output) -> Error | None:
         )
     if not job.exit_code:
         return None
-    row = cluster.COMMAND_NOT_FOUND if job.exit_code == 127 else cluster.EXIT
+    row = cluster.COMMAND_NOT_FOUND if job.exit_code == _NOT_FOUND else cluster.EXIT
     if error and error.type and last and last[0].time >= error.time and last[0] is not error.entry:
         return Error(last[0], row, words=first_line(last[0]), related=f"after {error.line}")
     if error:

@@ -218,7 +218,8 @@ class Explainer:
 
     def _rays_kill(self) -> Diagnosis:
         report = self._error.text
-        facts = messages.memory_kill(report, self._job.job_id, self._entry.get(Attr.WORKER_ID))
+        worker = self._found.worker
+        facts = messages.memory_kill(report, self._job.job_id, worker.worker_id if worker else "")
         users, pid = reports.memory_users(report), facts.get(Attr.PID, "unknown")
         victim = str(facts[Attr.TASK] or "a worker")
         words = f"Ray killed {victim} (pid {pid})"
@@ -268,7 +269,7 @@ class Explainer:
             what = "was preempted"
         else:
             what, said = ("was shut down", said) if "SIGTERM" in said else ("died", "")
-        is_head = self._records.node(self._node_id).get(Tag.ROLE) == "head"
+        is_head = self._records.is_head(self._node_id)
         node = (
             f"{'the head ' * is_head}node {self._place}" if self._place else "a node that it ran on"
         )

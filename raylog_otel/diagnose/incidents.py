@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from raylog_otel.diagnose import errors
 from raylog_otel.diagnose.errors import Error
-from raylog_otel.diagnose.job import JobRecords
+from raylog_otel.diagnose.job import Job, JobRecords
 from raylog_otel.diagnose.output import Output, Printed
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.diagnose.tracebacks import read_tracebacks
@@ -24,6 +24,7 @@ _RAYS_EVENTS = {
     Event.OOM_KILL: cluster.RAYS_KILL,
     Event.WORKER_CRASH: cluster.WORKER_DIED,
 }
+_ID = re.compile(r"\b[0-9a-f]{56}\b")  # Of a worker or a node.
 _LINES_OF_A_SURVIVOR = 5  # A process that printed more after an error went on.
 
 
@@ -76,6 +77,11 @@ class Incident:
         return self.error.entry.event
 
     @property
+    def is_reported(self) -> bool:
+        """Ray has told of it, and not just the worker."""
+        return bool(self.event) or (self.error.failure is cluster.RAYS_KILL and not self.error.type)
+
+    @property
     def is_of_node(self) -> bool:
         return self.worker is None and self.event != Event.ENV_FAILED
 
@@ -102,6 +108,8 @@ class Incidents:
         # Only some files name the worker. The others go by the pid, and so must come later.
         for entry in sorted(entries, key=lambda each: (not each.get(Attr.WORKER_ID), each.time)):
             self._add(entry)
+        for entry in records.memory_kills:
+            self._add_unreported_kill(entry, job)
         self.workers = list(dict.fromkeys(self._workers.values()))
         for worker in self.workers:
             worker.entries.sort(key=attrgetter("time"))
@@ -114,7 +122,7 @@ class Incidents:
 
     def named_by(self, error: Error) -> Worker | None:
         """The process that a wrapper speaks of. Pids and ranks recur, so it is the latest one."""
-        ids, pid = set(re.findall(r"\b[0-9a-f]{56}\b", error.text)), error.named_pid
+        ids, pid = set(_ID.findall(error.text)), error.named_pid
         tests = (
             lambda each: each.worker_id in ids,
             lambda each: pid and each.pid == pid,
@@ -146,14 +154,28 @@ class Incidents:
         elif "-core-" not in entry.get(Attr.FILE) or entry.level == "FATAL":
             worker.entries.append(entry)
 
+    def _add_unreported_kill(self, entry: Entry, job: Job) -> None:
+        """A raylet does not log each kill of a burst, and its log may be gone with its node."""
+        worker_id, node_id, *_ = [*_ID.findall(entry.body), "", ""]
+        if (node_id, worker_id) not in self._workers:
+            if messages.victims_job(entry.body, worker_id) not in job.job_ids:
+                return
+            self._workers[node_id, worker_id] = Worker(self._table, node_id, worker_id)
+        worker = self._workers[node_id, worker_id]
+        if not any(each.event == Event.OOM_KILL for each in worker.incidents):
+            facts = messages.memory_kill(entry.body, job.job_id, worker_id)
+            worker.task = worker.task or str(facts[Attr.TASK])
+            error = Error(entry, cluster.RAYS_KILL, text=entry.body)
+            worker.incidents.append(Incident(error, node_id, worker))
+
     def _mark_outlived(self, driver: Output) -> None:
         """The driver is told of each retry by the task's name, and may handle an error itself."""
         notices = (messages.TASK_RETRY.match(each.body) for each in driver.entries)
         retries = Counter(found[1] for found in notices if found)
         handled = " ".join(each.error.text for each in driver.tracebacks if each.says_it_went_on)
-        handled_ids = set(re.findall(r"\b[0-9a-f]{56}\b", handled))
+        handled_ids = set(_ID.findall(handled))
         for each in self.all:
-            task = each.worker.task if each.worker and each.event else ""
+            task = each.worker.task if each.worker and each.is_reported else ""
             name = each.worker.worker_id if each.worker else each.node_id
             each.was_outlived |= retries[task] > 0 or name in handled_ids
             retries[task] -= 1 if retries[task] else 0
@@ -199,7 +221,7 @@ def _went_on(printed: Printed, last_line: Entry | None) -> bool:
 def _lost_nodes(records: JobRecords, ending: str) -> Iterator[Incident]:
     job = records.job
     named = " ".join([ending, *(each.body for each in records.actors)])
-    node_ids = job.node_ids | set(re.findall(r"\b[0-9a-f]{56}\b", named))
+    node_ids = job.node_ids | set(_ID.findall(named))
     pods = {
         records.node(each).get(Tag.POD) or records.node(each).get(Tag.HOST): each
         for each in node_ids

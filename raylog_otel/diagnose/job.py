@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raylog_otel.knowledge import messages
+from raylog_otel.knowledge import files, messages
 from raylog_otel.records import SECOND, Entry
 from raylog_otel.schema import DATADOG_STATUS, Attr, Event, JobState, Tag
 
@@ -113,8 +113,14 @@ class JobRecords:
     actors: list[Entry] = field(default_factory=list)  # The GCS's lines on where they were placed.
     node_errors: list[Entry] = field(default_factory=list)  # The last ones of nodes that were lost.
     node_joins: list[Entry] = field(default_factory=list)
+    memory_kills: list[Entry] = field(default_factory=list)  # The GCS's word of Ray's, for any job.
     kernel_kills: list[Entry] = field(default_factory=list)
     heartbeats: list[Entry] = field(default_factory=list)
 
     def node(self, node_id: str) -> Entry:
         return self.nodes.get(node_id) or Entry(0, "", 0, {Tag.NODE_ID: node_id})
+
+    def is_head(self, node_id: str) -> bool:
+        of_gcs = (each for each in self.node_losses if each.get(Attr.FILE) == files.GCS_LOG)
+        runs_gcs = bool(node_id) and any(each.get(Tag.NODE_ID) == node_id for each in of_gcs)
+        return runs_gcs or self.node(node_id).get(Tag.ROLE) == "head"

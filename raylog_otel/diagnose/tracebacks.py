@@ -15,6 +15,7 @@ from raylog_otel.schema import Attr
 _MOST_MESSAGE_LINES, _LONGEST_LINE = 120, 8000
 _MOST_STRAY_LINES = 20  # Other threads' prints between a traceback's frames and its exception.
 _MOST_EXCEPTIONS = 200
+_UNDERLINE = " \t\r^~"  # Ray leaves these behind where it drops a frame of its own.
 
 # The margin of an exception group, and a rank's prefix that another process has quoted.
 _MARGIN = re.compile(r" {2,40}(?:\| ?|\+ (?=Exception Group))|\[rank\d+\]: ?")
@@ -123,7 +124,8 @@ class _Reader:
             if margin := _MARGIN.match(line):
                 line = line[margin.end() :]
             self._read_line(line.rstrip())
-            self._previous = line.strip() or self._previous
+            if line.strip(_UNDERLINE):
+                self._previous = line.strip()
 
     def _read_line(self, line: str) -> None:
         raised = self._open

@@ -92,6 +92,7 @@ def dead_node(text: str) -> Attributes:
 NODE_LEFT = ", death reason = "  # The GCS logs this however a node goes.
 IDLE_NODE, PREEMPTED_NODE = "AUTOSCALER_DRAIN_IDLE", "AUTOSCALER_DRAIN_PREEMPTED"
 GCS_STOPPED = "GCS server received SIGTERM"
+KILLED_FOR_MEMORY = "exit_type = NODE_OUT_OF_MEMORY"
 AGENT_DIED = re.compile(
     r"\b((?:dashboard|runtime_env)_agent)\S{0,20} failed|agent_name ?= ?(\w{1,40})"
 )
@@ -409,6 +410,11 @@ def memory_users(text: str) -> list[tuple[int, float, str]]:
     """The pid, gigabytes and command of each of the node's largest processes."""
     rows = _MEMORY_USER.findall(text.partition(_BEFORE_MEMORY_USERS)[2])
     return [(int(pid), float(size), command.strip()) for pid, size, command in rows[:10]]
+
+
+def victims_job(report: str, worker_id: str) -> str:
+    named = (each for each in _victims(report) if _find(_VICTIMS_ID, each) == worker_id)
+    return _find(_VICTIMS_JOB, next(named, ""))
 
 
 def memory_kill(text: str, job_id: str, worker_id: str = "") -> Attributes:

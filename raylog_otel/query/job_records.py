@@ -114,6 +114,7 @@ def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
     yield during.where(Attr.EVENT, Event.JOB_WAITING, Event.KERNEL_OOM_KILL)
     yield during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
     yield replace(during, text="Registering ").where(Attr.FILE, files.GCS_LOG).where(Tag.JOB_ID, "")
+    yield replace(during, text=messages.KILLED_FOR_MEMORY).where(Attr.FILE, files.GCS_LOG)
     yield replace(during, min_severity=ERROR).where(Attr.SOURCE, Source.SERVE)
     yield replace(during, text=messages.FAILED_HEALTH_CHECK).where(Attr.SOURCE, Source.SERVE)
 
@@ -163,6 +164,8 @@ def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
             records.waits.append(entry)
         elif messages.NODE_REGISTERED.match(entry.body.encode()):
             records.node_joins.append(entry)
+        elif entry.get(Attr.FILE) == files.GCS_LOG and messages.KILLED_FOR_MEMORY in entry.body:
+            records.memory_kills.append(entry)
         elif entry.severity >= ERROR:
             records.node_errors.append(entry)
         elif job.owns(entry):
