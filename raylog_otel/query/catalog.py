@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from raylog_otel.attribute.index import Jobs
+from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
 from raylog_otel.knowledge import files, messages
 from raylog_otel.query.store import Match, Query, Store
@@ -22,7 +23,7 @@ _JOB_QUERIES = (
     Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
-    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER, Source.SYSTEM),
     Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
     Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
@@ -50,6 +51,7 @@ class Catalog:
         self.nodes: dict[str, Entry] = {}
         self._by_hash: dict[tuple[Scope, str], list[Entry]] = defaultdict(list)
         self._start_timeouts: list[Entry] = []
+        self._without_gcs: list[Entry] = []  # The last words of raylets that could not reach it.
         self.setups: list[Entry] = []
         self.node_losses: list[Entry] = []
         self.all_jobs: list[Job] = []
@@ -104,6 +106,7 @@ class Catalog:
         self.all_jobs = list(jobs)
         for timeout in self._start_timeouts:
             self._end_by_timeout(timeout)
+        self._end_by_lost_gcs()
         for job in jobs:
             job.setups += self._shared_setups(job)
             job.node_ids |= {each.get(Tag.NODE_ID) for each in job.failed_setups}
@@ -162,6 +165,8 @@ class Catalog:
         elif job is None:
             if messages.START_TIMEOUT.match(entry.body):
                 self._start_timeouts.append(entry)
+            elif entry.body.startswith(messages.GCS_LOST) and file.startswith("raylet."):
+                self._without_gcs.append(entry)
         elif event == Event.JOB_STARTED:
             if job.end:  # The id was deleted, and is used again.
                 job.end = job.exit = job.exit_code = None
@@ -193,6 +198,19 @@ class Catalog:
             if is_waiting and -SECOND <= submitted - (job.started or 0) < _TIMEOUT_NOTICED_WITHIN:
                 job.end = _as_failed_end(timeout)
                 return
+
+    def _end_by_lost_gcs(self) -> None:
+        """A GCS that still lived would have reported the node that lost touch with it as dead."""
+        reported = {lost_node_id(each) for each in self.node_losses}
+        first = {
+            self.scope(each): each
+            for each in reversed(self._without_gcs)
+            if each.get(Tag.NODE_ID) not in reported
+        }
+        for job in self.all_jobs:
+            loss = first.get(job.scope)
+            if loss and job.state == JobState.RUNNING and (job.started or 0) < loss.time:
+                job.end = _as_failed_end(loss)
 
     def _shared_setups(self, job: Job) -> list[Entry]:
         """Those that bear no id, since several jobs waited for them or their node could not tell.
