@@ -195,8 +195,6 @@ class _Rule:
         patterns = tuple(_literal("patterns", each) for each in fields["patterns"])
         quote = next(map(_regex, fields.get("quote", ())), re.compile(""))
         summary = self._summary(quote)
-        if "{" in summary and not quote.pattern:  # The table fills in braces only from a quote.
-            quote = re.compile(f"(?m)^(?P<words>.*(?:{'|'.join(map(re.escape, patterns))}).*)")
         self.row = Failure(
             kind=self._kind(),
             cause=self._choice("cause", _CAUSES, Cause.EXCEPTION),

@@ -77,7 +77,9 @@ def _heads_reason(end: Entry, table: FailureTable) -> Error | None:
         if messages.JOB_ENDED.match(end.body.encode())
         else end.body
     )
-    if match := table.match(reason):
+    matches = table.matches(reason)
+    installs = [each for each in matches if each.failure.cause == Cause.INSTALL]
+    if match := next(iter(installs or matches), None):
         line = reason.strip().partition("\n")[0]
         return Error(end, match.failure, line, *match[1:], end.body)
     if found := read_tracebacks([end]):

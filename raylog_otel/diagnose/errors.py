@@ -105,7 +105,8 @@ def of_line(entry: Entry, table: FailureTable) -> Error | None:
         return None
     line = entry.body.partition("\n")[0].strip()
     match = table.match(entry.body, is_native=is_native_line(entry))
-    if not (entry.severity >= ERROR or _is_error_line(entry, line, match)):
+    is_sites = match and table.is_sites(match.failure) and line.startswith(match.failure.patterns)
+    if not (entry.severity >= ERROR or is_sites or _is_error_line(entry, line, match)):
         return None
     match = match or Match(cluster.EXCEPTION, "", line)
     return Error(entry, match.failure, line, *match[1:], entry.body, rank=entry.get(Attr.RANK))

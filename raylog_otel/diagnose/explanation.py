@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from raylog_otel.diagnose import reports
@@ -22,6 +22,7 @@ from raylog_otel.schema import Attr, Cause, Tag
 
 _MOST_LINES = 6
 _GIB = 1 << 30
+_INSTALLS = (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD)
 _BY_SIGNAL = {
     "SIGBUS": cluster.BUS_ERROR,
     "SIGILL": cluster.ILLEGAL_INSTRUCTION,
@@ -77,7 +78,8 @@ class Explainer:
 
     def explain(self) -> Diagnosis:
         failure = self._error.failure
-        if failure in (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD):
+        is_sites_install = failure.cause == Cause.INSTALL and self._table.is_sites(failure)
+        if failure in _INSTALLS or (is_sites_install and self._job.failed_setups):
             diagnosis = self._install()
         elif failure is cluster.RAYS_KILL and messages.MEMORY_USAGE in self._error.text:
             diagnosis = self._rays_kill()
@@ -188,7 +190,8 @@ class Explainer:
         report = f"{self._entry.get(Attr.REASON)}\n{self._ending_text}"
         reason = self._entry.get(Attr.REASON) or messages.install_failure(report.encode())[:500]
         package = reports.package(report)
-        matches = [each.failure for each in self._table.matches(report)]
+        found = self._table.matches(report)
+        matches = [each.failure for each in found]
         # A full disk or a refused key says more than that the install failed.
         known = next(
             (
@@ -205,10 +208,14 @@ class Explainer:
             package not in reason and failure is not cluster.INSTALL_TIMEOUT
         )
         if failure is cluster.INSTALL_TIMEOUT:
-            reason = next(
-                each.words for each in self._table.matches(report) if each.failure is failure
-            ).partition(". ")[0]
-        summary = one_line(lead, reason if says_more else "")
+            reason = next(each.words for each in found if each.failure is failure).partition(". ")[
+                0
+            ]
+        reason_shown = reason if says_more else ""
+        if sites := [each for each in found if self._table.is_sites(each.failure)]:
+            failure = replace(sites[0].failure, cause=Cause.INSTALL)
+            reason_shown = sites[0].summary or sites[0].words
+        summary = one_line(lead, reason_shown)
         diagnosis = Diagnosis(failure, summary, fingerprint(failure.kind, package or reason))
         output = reports.installer_output(self._ending_text)[-_MOST_LINES:]
         diagnosis.evidence.append(Evidence(self._entry, output or [reason]))

@@ -259,7 +259,7 @@ def _lost_nodes(records: JobRecords, ending: str) -> Iterator[Incident]:
 
 
 def lost_node_id(loss: Entry) -> str:
-    if loss.body.startswith(messages.GCS_STOPPED):
+    if loss.body.startswith(messages.GCS_STOPPED) or loss.get(Attr.FILE) == files.raylet_log(0):
         return loss.get(Tag.NODE_ID)
     return loss.get(Attr.DEAD_NODE_ID) or messages.node_death(loss.body).node_id
 

@@ -16,8 +16,9 @@ from raylog_otel.records import Entry
 from raylog_otel.schema import Attr, Tag
 
 _LINES_TO_GO_ON = 3
+# Advice on retrying is no retry.
 _WENT_ON = re.compile(
-    r"(?i)(?!wandb:).{0,200}?\b(?:retrying|will retry|trying again|recover(?:ed|ing)|continuing"
+    r"(?i)(?!wandb:|to |if |use |set ).{0,200}?\b(?:retrying|will retry|trying again|recover(?:ed|ing)|continuing"
     r"|carrying on|falling back|resuming)\b"
 )
 _SKIPPED = re.compile(r"(?i)\b(?:skipping|skipped|ignoring)\b")

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from string import Formatter
 from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick
@@ -91,6 +92,9 @@ class FailureTable:
             if _has_its_conditions(self.rows[number], message)
         ]
 
+    def is_sites(self, row: Failure) -> bool:
+        return row in self.rows[: self._site_count]
+
     def has_pattern_in(self, text: str) -> bool:
         return bool(
             self._finder.find_matches_as_indexes(
@@ -130,9 +134,9 @@ def _has_its_conditions(row: Failure, message: str) -> bool:
 
 def _match(row: Failure, message: str, line: str) -> Match:
     quoted = re.search(row.quote, message) if row.quote else None
-    if "{" not in row.summary:
+    if not any(name for _, name, _, _ in Formatter().parse(row.summary)):
         words = quoted and (quoted.groupdict().get("words") or quoted[0])
-        return Match(row, row.summary, words or line.strip())
+        return Match(row, row.summary.format(), words or line.strip())
     if quoted is None:
         return Match(row, "", line.strip())
     groups = quoted.groupdict("")

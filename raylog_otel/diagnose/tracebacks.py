@@ -24,6 +24,7 @@ _REMOTE_CALL = re.compile(r"ray::\S{1,500} \(pid=\d")
 _FRAME = re.compile(
     r'[ >] {1,20}File "(?P<path>.{1,500}?)", line (?P<line>\d+)(?:,? in (?P<function>.{1,200}))?$'
 )
+_DUMPED_FRAME = re.compile(r'  File ".{1,500}", line \d+ in ')  # By faulthandler: no exception.
 _BOXED_FRAME = re.compile(r"│ (?P<path>\S{1,500}):(?P<line>\d+) in (?P<function>\S{1,200})")
 _RAISED = re.compile(
     r"((?:[\w<>]{1,100}\.){1,20}\w{1,100}|_?[A-Z]\w{0,100})(?:\([\w.]{1,200}\))?(?:: |:?$)"
@@ -143,6 +144,8 @@ class _Reader:
             self._begin_member(raised, self._rank)
         elif raised and line.startswith("[Rank ") and (block := _RANK_BLOCK.match(line)):
             self._begin_member(raised, block[1])
+        elif _DUMPED_FRAME.match(line):
+            return
         elif frame := _FRAME.match(line) or _BOXED_FRAME.match(line):
             if not raised or raised.message:
                 raised = self._begin(is_quoted=bool(_REMOTE_CALL.search(self._previous)))

@@ -1,5 +1,6 @@
 """What a job waits for. Ray tells every driver of every demand, so each must be shown to be its."""
 
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from raylog_otel.schema import Attr, Tag
 
 _REPEATED_WITHIN = 2 * MINUTE  # The autoscaler repeats a demand about every 35 s.
 _PLACED_WITHIN = 5 * SECOND
+_MEMORY = re.compile(r"(?<=memory: )\d+(?:\.\d+)?(?:e\+\d{1,2})?")  # In bytes.
+_GIB = 1 << 30
 
 
 class Wait(NamedTuple):
@@ -43,7 +46,7 @@ def of_job(records: JobRecords, last_output: int) -> Wait | None:
             return None
         wait = Wait(cluster.NO_CAPACITY, "", "", [], not _rivals(records, refusal, refusal))
     said = refusal.body.partition("\n")[0].removeprefix(":event_summary:")
-    words = f"{wait.resources or 'a node'}, and the cloud gives none: {said}"
+    words = f"{_readable(wait.resources) or 'a node'}, and the cloud gives none: {said}"
     return wait._replace(
         failure=cluster.NO_CAPACITY, words=words, evidence=[*wait.evidence, refusal]
     )
@@ -65,9 +68,9 @@ def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait
     evidence = [*own[:1], *refused[-1:]] or during[-1:]
     is_its_own = bool(own) or not _rivals(records, said[0], said[-1])
     if refused:
-        words = f"{resources}, which no node type of the cluster has"
+        words = f"{_readable(resources)}, which no node type of the cluster has"
         return Wait(cluster.INFEASIBLE, words, resources, evidence, is_its_own)
-    words = f"{resources}, which no node can give now"
+    words = f"{_readable(resources)}, which no node can give now"
     return Wait(cluster.UNAVAILABLE, words, resources, evidence, is_its_own)
 
 
@@ -97,8 +100,12 @@ def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:
     ]
     shapes = {each.get(Attr.RESOURCES) for each in listed}
     resources = shapes.pop() if len(shapes) == 1 else ""
-    words = f"a placement group that does not fit: {resources or strategy}"
+    words = f"a placement group that does not fit: {_readable(resources) or strategy}"
     return Wait(cluster.PLACEMENT_GROUP, words, resources or strategy, [asked_at, *listed[:1]])
+
+
+def _readable(resources: str) -> str:
+    return _MEMORY.sub(lambda found: f"{float(found[0]) / _GIB:.4g} GiB", resources)
 
 
 def _still_holds(records: JobRecords, last: Entry, last_output: int) -> bool:

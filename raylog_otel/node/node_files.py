@@ -116,7 +116,7 @@ def _describe(number: int, oldest_first: list[Path], dumps: list[Path], zone: Zo
 def _session_tags(session_dir: Path) -> dict[str, str]:
     """A copied folder may have been renamed, but some logs quote its old path."""
     named = files.SESSION_NAME.fullmatch(session_dir.name)
-    for log in ("raylet.out", "dashboard.log", "runtime_env_agent.log"):
+    for log in ("raylet.out", "dashboard.log", "runtime_env_agent.log", "dashboard_agent.log"):
         named = named or files.SESSION_NAME.search(_text(_read(session_dir / "logs" / log)))
     return {Tag.SESSION: named[0]} if named else {}
 

@@ -10,7 +10,7 @@ from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
 from raylog_otel.knowledge import files, messages
 from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import ERROR, MILLISECOND, MINUTE, SECOND, Entry
+from raylog_otel.records import ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
 from raylog_otel.schema import Attr, Event, JobState, Source, Tag
 
 _ENDS = (Event.JOB_FINISHED, Event.JOB_FAILED)
@@ -24,6 +24,7 @@ _JOB_QUERIES = (
     Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER, Source.SYSTEM),
+    Query(min_severity=FATAL).where(Attr.FILE, files.raylet_log(0)),
     Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
     Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
@@ -167,6 +168,8 @@ class Catalog:
                 self._start_timeouts.append(entry)
             elif entry.body.startswith(messages.GCS_LOST) and file.startswith("raylet."):
                 self._without_gcs.append(entry)
+            elif file == files.raylet_log(0) and entry.severity >= FATAL:
+                self.node_losses.append(entry)
         elif event == Event.JOB_STARTED:
             if job.end:  # The id was deleted, and is used again.
                 job.end = job.exit = job.exit_code = None

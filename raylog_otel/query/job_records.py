@@ -1,9 +1,11 @@
 """Reads what the diagnosis of some jobs needs: in two rounds, however many jobs there are."""
 
 import time
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from raylog_otel.diagnose.diagnosis import needs_details
 from raylog_otel.diagnose.incidents import lost_node_id
@@ -86,24 +88,21 @@ def _details_of_job(records: JobRecords) -> Iterator[Query]:
     yield tagged(job, replace(printed, last=_LINES_OF_A_WORKER, per=Attr.FILE))
     gcs = replace(_since_start(job), last=_CLUSTER_LINES).where(Attr.FILE, files.GCS_LOG)
     yield tagged(job, replace(gcs, text=messages.GROUP_WORDS))
-    before = within(
-        job.scope, Query(since=end - _BEFORE_THE_END, until=end + _LINES_AFTER, last=_CLUSTER_LINES)
-    )
+    before = Query(since=end - _BEFORE_THE_END, until=end + _LINES_AFTER, last=_CLUSTER_LINES)
     lost = {
         lost_node_id(each)
         for each in records.node_losses
         if before.since <= each.time < before.until
     } - {""}
+    # The rarest clause comes first: folders look queries up by it.
     if lost:
         yield tagged(job, replace(gcs, text=messages.ACTOR_PLACED))
-        of_lost = before.where(Tag.NODE_ID, *sorted(lost)[:_MOST_NODES])
-        yield replace(of_lost, min_severity=ERROR).where(
-            Attr.SOURCE, Source.SYSTEM, Source.RUNTIME_ENV
-        )
-    if nodes := {each.get(Tag.NODE_ID) for each in job.incidents} | (lost & job.node_ids):
-        yield before.where(Attr.EVENT, Event.HEARTBEAT).where(
-            Tag.NODE_ID, *sorted(nodes)[:_MOST_NODES]
-        )
+        errors = replace(before, min_severity=ERROR).where(Tag.NODE_ID, *sorted(lost)[:_MOST_NODES])
+        yield within(job.scope, errors.where(Attr.SOURCE, Source.SYSTEM, Source.RUNTIME_ENV))
+    signs = [*job.incidents, *filter(None, [job.exit])]
+    if nodes := {each.get(Tag.NODE_ID) for each in signs} | (lost & job.node_ids):
+        beats = before.where(Attr.EVENT, Event.HEARTBEAT)
+        yield within(job.scope, beats.where(Tag.NODE_ID, *sorted(nodes)[:_MOST_NODES]))
 
 
 def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
@@ -146,14 +145,19 @@ def _sort_out(
         elif own and source != Source.DRIVER:
             own.workers.append(entry)
     for records in wanted:
-        _add_clusters_lines(records, of_clusters[records.job.scope])
+        _add_clusters_lines(records, _during(records.job, of_clusters[records.job.scope]))
+
+
+def _during(job: Job, entries: list[Entry]) -> list[Entry]:
+    time_of = attrgetter("time")
+    start = bisect_left(entries, job.started or 0, key=time_of)
+    end = bisect_right(entries, job.ended + _LINES_AFTER, key=time_of) if job.ended else None
+    return entries[start:end]
 
 
 def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
     job = records.job
     for entry in entries:
-        if entry.time < (job.started or 0) or entry.time > (job.ended or entry.time) + _LINES_AFTER:
-            continue
         if entry.event == Event.HEARTBEAT:
             records.heartbeats.append(entry)
         elif entry.event == Event.KERNEL_OOM_KILL:

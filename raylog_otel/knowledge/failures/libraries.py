@@ -282,6 +282,8 @@ ROWS = (
             "loss is NaN",
             "Loss is nan",
             "loss is nan",
+            "loss is inf",
+            "Loss is inf",
         ),
         summary="values became NaN or infinite",
         quote=r"The total norm [^\n]{1,80}? is non-finite",
