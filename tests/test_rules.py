@@ -204,6 +204,26 @@ def test_a_rule_of_any_cause_gives_its_summary_advice_and_runbook(written, scene
     assert answer["advice"][:2] == [f"Runbook: {RUNBOOK}", *site_rows(path)[0].advice]
 
 
+def test_a_rule_explains_a_last_line_that_begins_with_its_pattern(written, scene, cli):
+    job = scene.submit("train")
+    job.driver(10, "no licence left for solver")
+    job.exit(11, 3)
+
+    answer = cli("why", "train", "--json", "--rules", written(EXAMPLE), *scene.flags).json
+
+    assert (answer["cause"], answer["kind"]) == ("exit", "acme.licence")
+
+
+def test_a_rule_explains_a_failed_install_and_leaves_its_cause(written, scene, cli):
+    reason = f"runtime_env setup failed: Failed to set up runtime environment.\n{ERROR}"
+    scene.submit("train").end(10, "FAILED", reason)
+
+    answer = cli("why", "train", "--json", "--rules", written(EXAMPLE), *scene.flags).json
+
+    assert (answer["cause"], answer["runbook"]) == ("install", RUNBOOK)
+    assert answer["summary"] == f"its environment could not be installed: {SUMMARY}"
+
+
 def test_a_rule_beats_a_built_in_row_and_the_flag_beats_the_variable(
     written, scene, cli, monkeypatch
 ):

@@ -249,3 +249,31 @@ def test_a_long_summary_is_cut_to_one_line_of_300_characters(job, why, output, k
     job.exit(11, 1)
     summary = why()["summary"]
     assert len(summary) <= 300 and kept in summary and "\n" not in summary
+
+
+def test_advice_on_retrying_after_a_traceback_is_no_retry(job, why):
+    advice = "To start a new run that will retry on training failures, set `max_failures`."
+    job.die_of(100, f"ValueError: bad batch\n{advice}")
+    assert why()["summary"] == "ValueError: bad batch"
+
+
+def test_a_shells_word_after_a_dumped_stack_is_no_exception(job, why):
+    stack = 'Stack (most recent call first):\n  File "/srv/app/index.py", line 7 in add'
+    job.driver(100, f"free(): double free\nFatal Python error: Aborted\n\n{stack}\n\nAborted")
+    job.exit(101, 134)
+    assert why()["summary"].endswith("index.py:7 in add; its last line: free(): double free")
+
+
+def test_the_marks_of_a_frame_that_ray_dropped_do_not_end_a_trials_traceback(scene, job, why):
+    inner = "      ^^^^^^\n  File \"/srv/app/sweep.py\", line 7, in objective\nKeyError: 'lr'"
+    wrapper = f"ray.exceptions.RayTaskError(KeyError): ray::F.train() (pid=3, ip=1)\n{inner}"
+    said = f"Trial task failed for trial t_01\n{traceback(wrapper, 'resolve')}"
+    scene.head.python(90, "job-driver-train.log", said, "ERROR")
+    job.exit(100, 0)
+    assert why()["notes"] == ["1 trial failed, such as t_01: KeyError: 'lr'"]
+
+
+def test_a_missing_command_is_named_without_an_earlier_steps_error(job, why):
+    job.driver(90, traceback("ValueError: n/a") + "\nrun.sh: line 3: upload: command not found")
+    job.exit(100, 127)
+    assert why()["summary"].endswith("code 127: run.sh: line 3: upload: command not found")

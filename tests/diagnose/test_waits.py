@@ -144,3 +144,9 @@ def test_a_start_timeout_ends_the_job_that_was_submitted_that_long_before(scene,
     scene.head.python(911, "dashboard_agent.log", said, level="ERROR")
     assert (why()["state"], why()["kind"]) == ("FAILED", "waiting.start_timeout")
     assert why("score")["kind"] == "waiting.not_started"
+
+
+def test_a_demand_for_memory_is_told_in_gib(scene, job, why):
+    said = "cannot be scheduled right now. It requires {memory: 5.49756e+11} for placement, however"
+    scene.head.raylet(10, f"The lease with ID 00000000{job.id}{'f' * 48} {said}")
+    assert "waits for {memory: 512 GiB}" in why()["summary"]

@@ -240,3 +240,17 @@ def test_an_id_that_is_used_again_means_its_latest_run(scene, job, why):
 )
 def test_the_package_is_taken_from_the_installers_words(output, package):
     assert reports.package(output) == package
+
+
+@pytest.mark.parametrize(("victims_job", "cause"), [("02000000", "oom"), ("07000000", "gpu")])
+def test_a_kill_that_only_the_gcs_logged_counts_for_its_job(scene, job, why, victims_job, cause):
+    victim = job.worker_id(11)
+    scene.head.gcs(
+        100,
+        f"Reporting worker exit, worker id = {victim}, node id = {WORKER_ID}, exit_type = "
+        "NODE_OUT_OF_MEMORY, exit_detail = Memory on the node was 9.60GB used / 10.00GB limit\n"
+        f"Selected to kill: (Task: job ID={victims_job}, task name=train, required resources={{}},"
+        f" pid=11, actual memory used=8.10GB, worker ID={victim})",
+    )
+    job.die_of(700, NCCL)
+    assert why()["cause"] == cause

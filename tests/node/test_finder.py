@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from raylog_otel.config import Settings
-from raylog_otel.node import identity, state
+from raylog_otel.node import identity, node_files, state
 from raylog_otel.node.finder import NodeFinder
 from raylog_otel.node.identity import Node
 from tests.support.pretend_ray import SESSION, install_ray, log_version, make_session, start_raylet
@@ -195,3 +195,13 @@ def test_an_old_ray_on_a_plain_tpu_vm_still_gives_the_slice_and_the_worker():
     assert "tpu.slice" not in identity.tags_from_resources("accelerator_type:TPU-V6E,1,CPU,1")
     assert identity.tags_from_host_name("t1v-n-0a1b2c3d-w-12")["tpu_worker_id"] == "12"
     assert "tpu_worker_id" not in identity.tags_from_host_name("ray-w-12")
+
+
+@pytest.mark.parametrize("log", ["raylet.out", "dashboard_agent.log"])
+def test_a_renamed_folder_is_known_by_the_path_that_a_log_quotes(tmp_path, log):
+    session = "session_2026-01-31_10-00-00_000001_15"
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/raylet.out").write_text(f"Setting node ID node_id={'b' * 56}\n")
+    with (tmp_path / "logs" / log).open("a") as file:
+        file.write(f"Monitor events logs on /tmp/ray/{session}/logs/events\n")
+    assert [each.resource["ray.session"] for each in node_files.nodes(tmp_path)] == [session]
