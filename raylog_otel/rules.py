@@ -263,7 +263,7 @@ class _Rule:
             if name not in quote.groupindex:
                 fix = f"add (?P<{name}>...) to `quote`, or {_LITERAL_BRACE}"
                 self._refuse("summary", f"{{{name}}} names no group of `quote`", fix)
-        return summary if "{" in summary else summary.format()
+        return summary
 
     def _runbook(self) -> str:
         url = self._text("runbook")

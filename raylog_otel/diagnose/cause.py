@@ -390,7 +390,7 @@ class CauseFinder:
         """With what its raylet or an agent said last, if that is known."""
         lines = [
             each
-            for each in self._records.node_errors
+            for each in self._records.node_errors or [loss.error.entry]
             if each.get(Tag.NODE_ID) == loss.node_id
             and -2 * _ONE_BURST < each.time - loss.time < _ONE_STEP
             and not each.body.startswith(messages.RAYLET_ENDED)

@@ -18,8 +18,8 @@ from raylog_otel.schema import Attr, Tag
 _LINES_TO_GO_ON = 3
 # Advice on retrying is no retry.
 _WENT_ON = re.compile(
-    r"(?i)(?!wandb:|to |if |use |set ).{0,200}?\b(?:retrying|will retry|trying again|recover(?:ed|ing)|continuing"
-    r"|carrying on|falling back|resuming)\b"
+    r"(?i)(?!wandb:|to |if |use |set ).{0,200}?\b(?:retrying|will retry|trying again"
+    r"|recover(?:ed|ing)|continuing|carrying on|falling back|resuming)\b"
 )
 _SKIPPED = re.compile(r"(?i)\b(?:skipping|skipped|ignoring)\b")
 _ENDS_NOTHING = ("Exception ignored", "Unhandled error (suppress", "--- Logging error ---")

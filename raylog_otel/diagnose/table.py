@@ -1,7 +1,7 @@
 """Finds the row of the table of failures that an error's text fits."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from string import Formatter
 from typing import NamedTuple
@@ -31,7 +31,7 @@ _ERROR_WORDS = (
     "panic",
 )
 _EVERYDAY_WORDS = re.compile("|".join(EVERYDAY_WORDS))
-_LONGEST_TEXT, _MOST_HITS = 20_000, 200
+_LONGEST_TEXT, _MOST_HITS, _MOST_HITS_IN_A_LINE = 20_000, 200, 2
 _BEFORE_A_MENTION = re.compile(
     r"(?i)\b(?:if|in case of|to avoid|to prevent|such as|for example)\b[^.:;,]{0,80}$"
     r"|^\W{0,4}(?:hint|tip|note)\b"
@@ -77,9 +77,13 @@ class FailureTable:
         if not (is_native or ABOUT_TPU.search(message)):
             message = _EVERYDAY_WORDS.sub("", message)
         lines: dict[int, str] = {}
+        tries: Counter[tuple[int, int]] = Counter()
         hits = self._finder.find_matches_as_indexes(message, overlapping=True)
         for pattern, start, end in hits[:_MOST_HITS]:
             line_start = message.rfind("\n", 0, start) + 1
+            tries[pattern, line_start] += 1
+            if tries[pattern, line_start] > _MOST_HITS_IN_A_LINE:
+                continue
             line = message[line_start:].partition("\n")[0]
             if not _is_mention(line, start - line_start, end - line_start):
                 for number in self._numbers[pattern]:
