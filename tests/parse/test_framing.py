@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from raylog_otel.export.encode import encode, overhead, request
 from raylog_otel.records import SEVERITY_NAMES, Batch, Chunk, Mark, Record, RecordFields
 from tests.parse.test_blocks import BLOCKS, MEMORY_REPORT
-from tests.parse.test_formats import FORMATS
+from tests.parse.test_readers import FORMATS
 from tests.support.stages import ERR, WRITTEN
 
 quick = settings(

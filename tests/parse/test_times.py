@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from raylog_otel.node.identity import Node, SessionNodes
-from tests.parse.test_formats import FORMATS, STAMP
+from tests.parse.test_readers import FORMATS, STAMP
 from tests.support.stages import ERR, JOB, NODE, OUT, WORKER, WRITTEN, nanoseconds
 
 MILLISECOND = 1_000_000
