@@ -155,7 +155,7 @@ class Incidents:
             worker.entries.append(entry)
 
     def _add_unreported_kill(self, entry: Entry, job: Job) -> None:
-        """A raylet does not log each kill of a burst, and its log may be gone with its node."""
+        """The raylet's own report may be gone with its node."""
         worker_id, node_id, *_ = [*_ID.findall(entry.body), "", ""]
         if (node_id, worker_id) not in self._workers:
             if messages.victims_job(entry.body, worker_id) not in job.job_ids:

@@ -205,6 +205,8 @@ def test_the_report_of_a_memory_kill_arrives_from_a_node_that_is_then_stopped(cl
 
     kills = [each for each in cluster.receiver.events("ray.oom_kill") if ids(each)[0]]
 
-    assert [(ids(each)[0], each.attributes["task_name"]) for each in kills] == [(job.job_id, "hog")]
+    # Ray 2.44 may go on to kill one of the job's idle workers, which has no task.
+    assert {ids(each)[0] for each in kills} == {job.job_id}
+    assert list(filter(None, (each.attributes.get("task_name") for each in kills))) == ["hog"]
     assert where(cluster, kills[0]) == "small"
     assert "Top 10 memory users" in kills[0].body
