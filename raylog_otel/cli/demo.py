@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 
 from raylog_otel.cli import main
@@ -41,7 +42,7 @@ class Job:
 
     @property
     def entrypoint(self) -> str:
-        return shlex.join(["python", str(Path(__file__).with_name(self.script))])
+        return shlex.join(["python", str(resources.files("raylog_otel.demo") / self.script)])
 
 
 JOBS = (
