@@ -205,7 +205,8 @@ NAME_LITERALS = (
 # a twentieth of trying the rules.
 HARMLESS = re.compile(
     rb"""://[^\s@]{0,300}(?:\s|$)"""
-    rb"""|(?:(?<= [tT])oken|(?<= )[kK]ey) (?!is |to )[A-Za-z(]{1,11}[\s,.:)]"""
+    rb"""|(?:(?<=[ \n"][tT])oken|(?<= )[kK]ey) (?!is |to |[vV]alue[=:])"""
+    rb"""(?:[A-Za-z(]{1,11}[\s,.:)]|[a-z]{1,9}=\d{1,9}[\s,.])"""
     rb"""|(?<=[ ('"{,])(?<!(?i:api|ess|ret|ate|unt) )key["']?[=:] ?["']?[\w./-]{1,11}["'\s,)]"""
     rb"""|oken["']?[=:] ?(?:\d{1,5}(?:\.\d{1,20}[a-z]{0,2})?[\s,)}]|["']?<[\w|/]{1,32}>)"""
 )
