@@ -1,6 +1,7 @@
 """The stages between reading and encoding, in their order."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -33,6 +34,7 @@ from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
 
+_CLOCK = re.compile(rb":\d\d:")
 _RETRY_S, _PAUSE_S = 0.1, 0.05
 # Beside the node's resource: two ids, seven of the file, an offset, a part, and an event's facts.
 _OTHER_ATTRIBUTES = 18
@@ -161,6 +163,8 @@ class Pipeline:
 
         It changes nothing, and lets an old backlog be put in order before it is processed.
         """
+        if not (_CLOCK.search(data, start) or data.find(b'{"', start) >= 0):
+            return  # A file of bare prints is spared a look at each line.
         log = _describe(name)
         dialect, clock = self._dialects[log.kind], self._clock(log, written, 0)
         first, last = self._starts(log).possible(written)
