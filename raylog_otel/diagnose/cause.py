@@ -285,11 +285,24 @@ class CauseFinder:
             return self._behind_exit(wrapper, named)
         if printed := self._in_drivers_log(of_ranks=False):
             return self._behind(printed) or Finding(printed)
+        if wrapper.type == "subprocess.CalledProcessError" and (said := self._line_above(wrapper)):
+            return Finding(replace(wrapper, related=f"after {said.line}"))
         recent = self._recent(_LONGEST_TIMEOUT)
         if first := self._first_of_last_burst(recent):
             return self._explain(first)
         echo = next((each.error for each in recent if each.error.failure.is_echo), None)
         return self._behind_echo(echo) if echo else None
+
+    def _line_above(self, wrapper: Error) -> Error | None:
+        """The error line that stands right above the driver's last traceback."""
+        headings = [
+            each.traceback.heading
+            for each in self.driver.errors
+            if each.traceback and each.error is wrapper
+        ]
+        return next(
+            (each.error for each in self.driver.errors if each.error.line in headings), None
+        )
 
     def _behind_exit(self, wrapper: Error, worker: Worker | None) -> Finding | None:
         if worker is None:

@@ -173,7 +173,10 @@ def _of_raised(entry: Entry, raised: Raised, table: FailureTable) -> Error:
         match = table.match("\n".join([own, *raised.later])) or match
     if goes_on:
         more = [each.strip() for each in (*raised.message[1:], *raised.later) if _has_words(each)]
-        line = " ".join([line, *more[: 1 if line.endswith(":") and not raised.is_boxed else 3]])
+        is_one_line = line.endswith(":") and not (
+            raised.is_boxed or "".join(more[:1]).endswith(":")
+        )
+        line = " ".join([line, *more[: 1 if is_one_line else 3]])
     if match is None or match.failure.role is Role.HARMLESS:
         match = Match(cluster.EXCEPTION, "", line)
     words = line if match.words == raised.message[0].strip() else match.words

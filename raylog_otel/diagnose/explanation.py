@@ -23,6 +23,7 @@ from raylog_otel.schema import Attr, Cause, Tag
 _MOST_LINES = 6
 _GIB = 1 << 30
 _INSTALLS = (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD)
+_ASKS_TO_END = {-2: "SIGINT", 130: "SIGINT", -15: "SIGTERM", 143: "SIGTERM"}
 _BY_SIGNAL = {
     "SIGBUS": cluster.BUS_ERROR,
     "SIGILL": cluster.ILLEGAL_INSTRUCTION,
@@ -111,7 +112,8 @@ class Explainer:
         where = f"in {who}{self._on_node}" if who else ""
         if where and (tpu_worker := self._entry.get(Tag.TPU_WORKER_ID)):
             where += f", TPU worker {tpu_worker}"
-        remarks = (self._silence(), error.related)
+        is_bare = error.frame and error.line == error.type and not error.summary
+        remarks = (f"at {error.frame}" if is_bare else "", self._silence(), error.related)
         words = (
             error.words
             if error.summary or error.words in error.line
@@ -171,6 +173,8 @@ class Explainer:
     def _exit(self) -> Diagnosis:
         error, code = self._error, self._job.exit_code
         lead = "its entrypoint exited" + (f" with code {code}" if code else "")
+        if name := _ASKS_TO_END.get(code or 0):
+            lead += f", as after {name}"
         lead = f"{error.summary}, and {lead}" if error.summary else lead
         summary = one_line(lead, error.words, error.related)
         diagnosis = Diagnosis(

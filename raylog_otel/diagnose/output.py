@@ -65,8 +65,9 @@ class Printed:
         said = [each.body for each in self.following[:_LINES_TO_GO_ON]]
         if not self.traceback:
             return any(map(_WENT_ON.match, [self.error.line, *said]))
-        said.append(self.traceback.heading)
         was_caught = not self.traceback.is_from_the_top
+        if was_caught or self.following:  # Or else the line above may be of an earlier attempt.
+            said.append(self.traceback.heading)
         return any(_WENT_ON.match(each) or (was_caught and _SKIPPED.search(each)) for each in said)
 
     @property

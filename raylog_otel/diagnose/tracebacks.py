@@ -29,6 +29,7 @@ _BOXED_FRAME = re.compile(r"│ (?P<path>\S{1,500}):(?P<line>\d+) in (?P<functio
 _RAISED = re.compile(
     r"((?:[\w<>]{1,100}\.){1,20}\w{1,100}|_?[A-Z]\w{0,100})(?:\([\w.]{1,200}\))?(?:: |:?$)"
 )
+_ANY_RAISED = re.compile(r"(\w{1,100}): ")
 _GROUP_MEMBER = re.compile(r" +\+[-+]+ \d+ -+$")
 _RANK_BLOCK = re.compile(r"\[Rank (\d+)[\d, ]{0,2000} Error Snippet\]:")
 _LIBRARY = re.compile(r"-packages/|/lib/python\d|^<(?!string)|^python/ray/|\.p[xy][xi]$")
@@ -157,8 +158,9 @@ class _Reader:
             self._read_after_frames(raised, line)
 
     def _read_after_frames(self, raised: Raised, line: str) -> None:
-        # A rank's block need not be a traceback.
-        if _RAISED.match(line) or (raised.rank and not raised.frames):
+        # A class may be named in lower case, and a rank's block need not be a traceback.
+        is_last_of_block = self._index == self.found[-1].start and self._entry.body.endswith(line)
+        if _RAISED.match(line) or is_last_of_block or (raised.rank and not raised.frames):
             self._name(raised, line)
         else:
             self._strays += 1
@@ -188,7 +190,7 @@ class _Reader:
         return self._open
 
     def _name(self, raised: Raised, line: str) -> None:
-        named = _RAISED.match(line)
+        named = _RAISED.match(line) or _ANY_RAISED.match(line)
         raised.type, raised.message = named[1] if named else "", [line]
         self._message_index, self.found[-1].end = self._index, self._index + 1
 

@@ -277,3 +277,24 @@ def test_a_missing_command_is_named_without_an_earlier_steps_error(job, why):
     job.driver(90, traceback("ValueError: n/a") + "\nrun.sh: line 3: upload: command not found")
     job.exit(100, 127)
     assert why()["summary"].endswith("code 127: run.sh: line 3: upload: command not found")
+
+
+NO_SUCH_FOLDER = "ls: cannot access '/data': No such file or directory"
+CHILD_FAILED = "subprocess.CalledProcessError: Command 'ls' returned non-zero exit status 2"
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "summary"),
+    [
+        (traceback("stop: no budget"), 1, "stop: no budget"),
+        (traceback("AssertionError"), 1, "AssertionError; at /srv/app/train.py:9 in <module>"),
+        (traceback("ValueError: \n  is invalid:\n  - lr < 0"), 1, "is invalid: - lr < 0"),
+        (f"retrying\n{traceback('RuntimeError: gave up')}", 1, "RuntimeError: gave up"),
+        (f"{NO_SUCH_FOLDER}\n{traceback(CHILD_FAILED)}", 1, f"2; after {NO_SUCH_FOLDER}"),
+        ("epoch 3", -15, "code -15, as after SIGTERM: epoch 3"),
+    ],
+)
+def test_the_summary_ends_with_what_decides(job, why, output, code, summary):
+    job.driver(100, output)
+    job.exit(101, code)
+    assert why()["summary"].endswith(summary)

@@ -170,6 +170,18 @@ def test_a_crash_is_one_event_of_its_job(cluster, jobs):
     assert events["ray.oom_kill"] == events["ray.node_dead"] == 0
 
 
+def test_the_head_puts_each_failed_jobs_cause_on_its_event(cluster, jobs):
+    failed = {ids(each)[1]: each.attributes for each in cluster.receiver.events("ray.job_failed")}
+
+    assert {name: each["failure.cause"] for name, each in failed.items()} == {
+        **dict.fromkeys(("bad-on-worker", "bad-on-head", "twin"), "install"),
+        "tasks": "crash",
+    }
+    assert failed["twin"]["failure.summary"].startswith("missing-beta could not be installed")
+    codes = {name: each["failure.fingerprint"] for name, each in failed.items()}
+    assert codes["bad-on-worker"] == codes["bad-on-head"] != codes["twin"]
+
+
 def test_no_record_has_a_wrong_tag_or_a_secret_and_ray_has_no_new_job(cluster, jobs):
     pairs = {ids(record) for record in cluster.receiver.records}
 
@@ -210,3 +222,14 @@ def test_the_report_of_a_memory_kill_arrives_from_a_node_that_is_then_stopped(cl
     assert list(filter(None, (each.attributes.get("task_name") for each in kills))) == ["hog"]
     assert where(cluster, kills[0]) == "small"
     assert "Top 10 memory users" in kills[0].body
+
+
+def test_a_task_that_no_node_can_run_is_a_wait_of_its_job(cluster, jobs):
+    code = "import ray; ray.get(ray.remote(lambda: 1).options(resources={'abacus': 1}).remote())"
+    cluster.submit(code, submission_id="waiter")
+
+    def is_its_wait(record):
+        return record.event == "ray.job_waiting" and ids(record)[1] == "waiter"
+
+    cluster.receiver.wait_for(is_its_wait)
+    assert "abacus: 1" in cluster.receiver.find(is_its_wait)[0].attributes["resources"]
