@@ -48,6 +48,9 @@ class Attribution:
     def of_log(self, log: LogInfo, state: ParserState) -> Owner:
         start = min(node.started_ns for node in self.nodes.all)
         owner = owners.of_log(log, state, self._index, start)
+        if log.node_number and not self.nodes.numbered(log.node_number):
+            # A further node's first lines can be read before the list of nodes has it.
+            return owner._replace(question=awaiting("node", str(log.node_number)))
         if log.kind is Kind.CORE and owner.job_id and not self._has_gcs:
             # A core log starts before anything shows whether the job is Ray's own.
             unsure = not self._index.jobs.is_users(owner.job_id)

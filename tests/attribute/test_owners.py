@@ -306,3 +306,15 @@ def test_each_file_of_a_shared_folder_names_its_own_node(stages):
     nodes = [record.resource["node_id"] for record in session.read_all()]
 
     assert nodes == ["aa", "aa", "bb", "aa", "bb"]
+
+
+def test_a_further_nodes_log_waits_until_that_node_is_known(stages):
+    session = stages(live=True).write(
+        "raylet.1.out", "one\n[2026-12-25 12:00:00,000 I 9 9] a.cc:1: b\n"
+    )
+    assert session.read("raylet.1.out", final=False) == []
+
+    second = Node("b2" * 28, {"node_id": "b2" * 28}, number=1)
+    session.pipeline.set_nodes(SessionNodes(session.nodes.own, (second,)))
+
+    assert {each.resource["node_id"] for each in session.read("raylet.1.out")} == {second.node_id}
