@@ -21,7 +21,6 @@ from raylog_otel.records import Attributes, Entry
 from raylog_otel.schema import Attr, Cause, Tag
 
 _MOST_LINES = 6
-_GIB = 1 << 30
 _INSTALLS = (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD)
 _ASKS_TO_END = {-2: "SIGINT", 130: "SIGINT", -15: "SIGTERM", 143: "SIGTERM"}
 _BY_SIGNAL = {
@@ -212,9 +211,7 @@ class Explainer:
             package not in reason and failure is not cluster.INSTALL_TIMEOUT
         )
         if failure is cluster.INSTALL_TIMEOUT:
-            reason = next(each.words for each in found if each.failure is failure).partition(". ")[
-                0
-            ]
+            reason = found[matches.index(failure)].words.partition(". ")[0]
         reason_shown = reason if says_more else ""
         if sites := [each for each in found if self._table.is_sites(each.failure)]:
             failure = replace(sites[0].failure, cause=Cause.INSTALL)
@@ -239,7 +236,7 @@ class Explainer:
             who = ", which" if top.pid == pid else f"; {top.name} (pid {top.pid})"
             words += f"{who} used {top.gigabytes:.2f} GB"
         used, total = (
-            int(facts.get(key, 0)) / _GIB for key in (Attr.USED_MEMORY, Attr.TOTAL_MEMORY)
+            int(facts.get(key, 0)) / messages.GIB for key in (Attr.USED_MEMORY, Attr.TOTAL_MEMORY)
         )
         threshold = float(facts.get(Attr.MEMORY_THRESHOLD, 0))
         limit = f", and Ray kills at {threshold:.0%}" if threshold else ""

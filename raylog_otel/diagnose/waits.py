@@ -14,7 +14,6 @@ from raylog_otel.schema import Attr, Tag
 _REPEATED_WITHIN = 2 * MINUTE  # The autoscaler repeats a demand about every 35 s.
 _PLACED_WITHIN = 5 * SECOND
 _MEMORY = re.compile(r"(?<=memory: )\d+(?:\.\d+)?(?:e\+\d{1,2})?")  # In bytes.
-_GIB = 1 << 30
 
 
 class Wait(NamedTuple):
@@ -105,7 +104,7 @@ def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:
 
 
 def _readable(resources: str) -> str:
-    return _MEMORY.sub(lambda found: f"{float(found[0]) / _GIB:.4g} GiB", resources)
+    return _MEMORY.sub(lambda found: f"{float(found[0]) / messages.GIB:.4g} GiB", resources)
 
 
 def _still_holds(records: JobRecords, last: Entry, last_output: int) -> bool:

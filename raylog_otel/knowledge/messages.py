@@ -359,7 +359,7 @@ MEMORY_REPORT = _compile(
     rf"ray\.exceptions\.OutOfMemoryError|.{{0,200}}due to the node {LOW_ON_MEMORY}"
 )
 MEMORY_REPORT_END = b"disable worker killing"
-_GIB = 1 << 30
+GIB = 1 << 30
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
 _BEFORE_MEMORY_USERS = "memory users:"
 
@@ -435,10 +435,10 @@ def memory_kill(text: str, job_id: str, worker_id: str = "") -> Attributes:
         **_pid(r"pid=(\d{1,9})", victim),
     }
     if used := _find(_VICTIMS_MEMORY, victim):
-        facts[Attr.WORKER_MEMORY] = round(float(used) * _GIB)
+        facts[Attr.WORKER_MEMORY] = round(float(used) * GIB)
     if node := re.search(rf"was {_NUMBER}GB(?: used)? / {_NUMBER}GB", text):
-        facts[Attr.USED_MEMORY] = round(float(node[1]) * _GIB)
-        facts[Attr.TOTAL_MEMORY] = round(float(node[2]) * _GIB)
+        facts[Attr.USED_MEMORY] = round(float(node[1]) * GIB)
+        facts[Attr.TOTAL_MEMORY] = round(float(node[2]) * GIB)
     if percent := _find(rf"threshold of \d+B \({_NUMBER}%", text):
         facts[Attr.MEMORY_THRESHOLD] = round(float(percent) / 100, 6)
     elif fraction := _find(rf"usage threshold of {_NUMBER}", text):
