@@ -14,6 +14,7 @@ from raylog_otel.records import SEVERITIES, UNSET
 from raylog_otel.schema import FILE_SOURCES
 
 PREFIX = "RAYLOG_OTEL_"
+FULL, LEAN = "full", "lean"
 
 
 class SettingError(Exception):
@@ -32,6 +33,7 @@ class Settings:
     exclude: tuple[str, ...] = ()
     drop_source: tuple[str, ...] = ()
     drop_pattern: tuple[re.Pattern[str], ...] = ()
+    profile: str = FULL
     min_level: int = UNSET
     max_lines_per_second: int | None = None
     keep_copies: bool = False
@@ -39,6 +41,8 @@ class Settings:
     mask: bool = True
     mask_pattern: tuple[re.Pattern[str], ...] = ()
     rules: Path | None = None
+    job_name_key: tuple[str, ...] = ("job_name", "name")
+    job_owner_key: tuple[str, ...] = ("owner", "user")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +89,12 @@ def _source(text: str) -> str:
     return text.lower()
 
 
+def _profile(text: str) -> str:
+    if text.lower() not in (FULL, LEAN):
+        raise ValueError(f"use {FULL} or {LEAN}")
+    return text.lower()
+
+
 def level(text: str) -> int:
     if text.upper() not in SEVERITIES:
         raise ValueError("use debug, info, warning, error or fatal")
@@ -118,6 +128,7 @@ OPTIONS = (
     Option("once", switch, None, "ship what is there, and exit 0 if all of it was acknowledged"),
     Option("include", _absolute, "GLOB", "also ship these files of your own", _COMMAS),
     Option("exclude", str, "GLOB", "leave out files whose name or path matches", _COMMAS),
+    Option("profile", _profile, "NAME", "lean leaves out Ray's routine lines (default: full)"),
     Option("drop_source", _source, "SOURCE", "drop the lines of a log_source", _COMMAS),
     Option("drop_pattern", _pattern, "REGEX", "drop records whose body matches", _LINES),
     Option("min_level", level, "LEVEL", "drop records that state a lower level"),
@@ -127,6 +138,10 @@ OPTIONS = (
     Option("mask", switch, None, "mask passwords, tokens and keys (default: on)"),
     Option("mask_pattern", _pattern, "REGEX", "also mask what matches", _LINES),
     Option("rules", _path, "FILE", "a YAML file of your own failures, ahead of the built-in ones"),
+    Option("job_name_key", str, "KEY",
+           "the metadata key that holds a job's name (default: job_name or name)", _COMMAS),
+    Option("job_owner_key", str, "KEY",
+           "the metadata key that holds a job's owner (default: owner or user)", _COMMAS),
 )
 # fmt: on
 

@@ -16,6 +16,8 @@ class Tag:
     NODE_ID: Final = "node_id"
     JOB_ID: Final = "job_id"
     SUBMISSION_ID: Final = "submission_id"
+    JOB_NAME: Final = "job_name"
+    JOB_OWNER: Final = "job_owner"
     TPU_WORKER_ID: Final = "tpu_worker_id"
     TPU_SLICE: Final = "tpu.slice"
     TPU_TOPOLOGY: Final = "tpu.topology"
@@ -35,6 +37,7 @@ class Attr:
     """Attributes of a record."""
 
     SOURCE: Final = "log_source"
+    ORIGIN: Final = "log_origin"
     FILE: Final = "log.file.name"
     OFFSET: Final = "log.file.record_offset"
     STREAM: Final = "log.iostream"
@@ -45,6 +48,13 @@ class Attr:
     ACTOR: Final = "actor_name"
     TASK: Final = "task_name"
     RANK: Final = "rank"
+    TRAIN_RUN: Final = "train.run"
+    TRIAL: Final = "tune.trial"
+    DATASET: Final = "data.dataset"
+    OPERATOR: Final = "data.operator"
+    APPLICATION: Final = "serve.application"
+    DEPLOYMENT: Final = "serve.deployment"
+    REPLICA: Final = "serve.replica"
     REQUEST_ID: Final = "request_id"
     SERVE_COMPONENT: Final = "serve.component"
     SERVE_INSTANCE: Final = "serve.instance"
@@ -61,6 +71,7 @@ class Attr:
     # Only on events.
     REASON: Final = "reason"
     STATUS: Final = "status"
+    ENTRYPOINT: Final = "job.entrypoint"
     FAILURE_CAUSE: Final = "failure.cause"
     FAILURE_SUMMARY: Final = "failure.summary"
     FAILURE_FINGERPRINT: Final = "failure.fingerprint"
@@ -90,6 +101,7 @@ class Attr:
 
 
 FIELD_PREFIX: Final = "fields."  # Before any other key of a JSON line.
+METADATA_PREFIX: Final = "job.metadata."  # Before each key of a job's metadata.
 DATADOG_STATUS: Final = "ray.status"  # The gateway's name for `status`, which Datadog reserves.
 
 # Ids and fixed words, which hold no text of a user's. Masking one would only break a query.
@@ -120,6 +132,14 @@ class Source:
     CUSTOM: Final = "custom"
     EMITTER: Final = "raylog_otel"
     KUBERNETES: Final = "kubernetes"  # From the gateway.
+
+
+class Origin:
+    """Values of `log_origin`."""
+
+    USER: Final = "user"
+    RAY: Final = "ray"
+    DEVICE: Final = "device"
 
 
 class Event:
@@ -170,6 +190,7 @@ class DropReason:
     STATE_DUMP: Final = "state_dump"
     HEADER: Final = "header"
     REDRAW: Final = "redraw"
+    ROUTINE: Final = "routine"
     SOURCE: Final = "source"
     LEVEL: Final = "level"
     PATTERN: Final = "pattern"
