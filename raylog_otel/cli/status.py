@@ -105,6 +105,10 @@ def _rows(found: Status, folder: Path, now: float) -> Iterator[tuple[str, str]]:
     yield "lost", _size(found.lost_bytes)
     if found.events:
         yield "events", _counts(found.events)
+    for title, senders in (("top jobs", found.top_jobs), ("top files", found.top_files)):
+        for place, each in enumerate(senders):
+            amount = f"{_size(each['bytes'])} in {each['records']:,} records"
+            yield title * (place == 0), f"{amount}: {each['name']}"
     if found.state_error:
         yield "offsets", found.state_error
     for path, reason in found.skipped.items():

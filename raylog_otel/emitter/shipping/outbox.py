@@ -6,10 +6,11 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from raylog_otel.emitter.shipping.volume import Volume, Volumes
 from raylog_otel.export.encode import Block, encode
 from raylog_otel.export.sender import Sender
 from raylog_otel.records import CHUNK_BYTES, MAX_REQUEST_RECORDS, Batch, Step
-from raylog_otel.schema import DropReason, Event
+from raylog_otel.schema import Attr, DropReason, Event, Tag
 from raylog_otel.tail.files import Log, Loss
 from raylog_otel.tail.reading import Advance
 from raylog_otel.tail.tailer import Tailer
@@ -34,6 +35,8 @@ class Progress:
     events: Counter[str] = field(default_factory=Counter)
     skipped: dict[str, str] = field(default_factory=dict)  # Paths that are not read, and why.
     unreadable: int = 0  # Those of them that should have been. A flush does not wait for them.
+    top_jobs: list[Volume] = field(default_factory=list)
+    top_files: list[Volume] = field(default_factory=list)
     state_trouble: str = ""
     oldest_sent_ns: int | None = None  # The time of the oldest record of a log.
 
@@ -54,6 +57,7 @@ class Outbox:
 
     def __init__(self, sender: Sender) -> None:
         self.progress = Progress()
+        self.by_job, self.by_file = Volumes(), Volumes()
         self._sender = sender
         self._tickets = itertools.count(1)
         self._pending: dict[int, _PendingChunk] = {}
@@ -87,7 +91,10 @@ class Outbox:
             return
         oldest = min(batch.records[0].time for batch in batches)
         self.progress.oldest_sent_ns = min(self.progress.oldest_sent_ns or oldest, oldest)
-        self._pending[self._pack([self._encode(batch) for batch in batches])] = pending
+        blocks = [self._encode(batch) for batch in batches]
+        for batch, block in zip(batches, blocks, strict=True):
+            self._count(batch, len(block.records))
+        self._pending[self._pack(blocks)] = pending
 
     def add_own(self, batch: Batch) -> None:
         routine = all(_EVENT(record) == Event.HEARTBEAT for record in batch.records)
@@ -146,6 +153,11 @@ class Outbox:
         if any(map(_EVENT, batch.records)):
             self.progress.events += Counter(filter(None, map(_EVENT, batch.records)))
         return encode(batch, time.time_ns())
+
+    def _count(self, batch: Batch, size: int) -> None:
+        self.by_file.add(str(batch.attributes.get(Attr.FILE)), len(batch.records), size)
+        if job := batch.resource.get(Tag.SUBMISSION_ID) or batch.resource.get(Tag.JOB_ID):
+            self.by_job.add(str(job), len(batch.records), size)
 
     def _pack(self, blocks: list[Block], *, own: bool = False) -> int:
         ticket = -next(self._tickets) if own else next(self._tickets)

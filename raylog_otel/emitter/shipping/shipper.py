@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _ROUND_BYTES = 4 * CHUNK_BYTES  # About 50 ms of work, after which files are polled again.
 _LONGEST_SLEEP_S = 1.0
 _MOST_NAMED_PATHS = 100
+_TOP_SENDERS = 5
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 Flush = tuple[Session, ...]  # The sessions that a flush waits for.
@@ -128,6 +129,8 @@ class Shipper:
             dropped=Counter(counts.dropped),
             events=Counter(counts.events),
             skipped=dict(itertools.islice(skipped, _MOST_NAMED_PATHS)),
+            top_jobs=self._outbox.by_job.largest(_TOP_SENDERS),
+            top_files=self._outbox.by_file.largest(_TOP_SENDERS),
             unreadable=len(unreadable),
             state_trouble="; ".join(filter(None, (tailer.state_trouble for tailer in tailers))),
         )

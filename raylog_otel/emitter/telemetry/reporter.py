@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from raylog_otel.emitter.shipping.shipper import Shipper
@@ -206,6 +206,8 @@ class Reporter:
             dropped_by_reason=dict(progress.dropped),
             events=dict(progress.events),
             skipped=progress.skipped,
+            top_jobs=list(map(asdict, progress.top_jobs)),
+            top_files=list(map(asdict, progress.top_files)),
         )
         if self._folder:
             status.save(self._folder, self.latest)

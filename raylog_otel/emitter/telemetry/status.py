@@ -4,7 +4,7 @@
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -50,6 +50,8 @@ class Status:
     dropped_by_reason: Mapping[str, int] = field(default_factory=dict)
     events: Mapping[str, int] = field(default_factory=dict)
     skipped: Mapping[str, str] = field(default_factory=dict)
+    top_jobs: Sequence[Mapping[str, Any]] = ()  # Each has a name, records and bytes.
+    top_files: Sequence[Mapping[str, Any]] = ()
 
     @property
     def well(self) -> bool:

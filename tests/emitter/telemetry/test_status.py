@@ -28,6 +28,23 @@ def test_status_counts_what_was_sent_dropped_and_skipped(node, backend):
     assert "\x1b" not in text
 
 
+def test_status_names_the_jobs_and_files_that_send_most(node, backend):
+    loud, quiet = (f"worker-{'ab' * 28}-0{job}000000-{job}.out" for job in (2, 3))
+    node.write(10, quiet)
+    node.write(300, loud)
+    node.write(200)
+    node.start(backend.environ)
+    node.flush()
+    status = node.status()
+    jobs, files = (
+        [(each["name"], each["records"]) for each in status[key]]
+        for key in ("top_jobs", "top_files")
+    )
+    assert jobs == [("02000000", 300), ("03000000", 10)]
+    assert files == [(loud, 300), ("app.log", 200), (quiet, 10)]
+    assert " in 300 records: 02000000\n" in node.command("status").stdout
+
+
 @pytest.mark.parametrize(("version", "warns"), [("2.55.1", False), ("3.0.0.dev0", True)])
 def test_status_warns_of_a_ray_that_is_newer_than_was_tested(node, backend, version, warns):
     log_version(node.session, version)
