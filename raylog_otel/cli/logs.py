@@ -5,23 +5,29 @@ import re
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from raylog_otel import config, schema
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import CYAN, DIM, RED, YELLOW, Terminal
+from raylog_otel.knowledge import files
 from raylog_otel.query.backends.dialect import literal
 from raylog_otel.query.catalog import Catalog, queries_of
 from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import Entry, rfc3339
-from raylog_otel.schema import Attr, Source, Tag
+from raylog_otel.records import ERROR, WARN, Entry, rfc3339
+from raylog_otel.schema import Attr, Event, Origin, Source, Tag
 
 _EPILOG = """\
-A filter that is given twice takes either value. Different filters must all fit.
+On a terminal, a job's records are its own output and what Ray says of its failures.
+A pipe and --json get all of them. A filter that is given twice takes either value.
+Different filters must all fit.
 
 examples:
   raylog-otel logs train-7 --follow
+  raylog-otel logs train-7 --rank 1
+  raylog-otel logs train-7 --origin all                       with Ray's own lines
   raylog-otel logs train-7 --source runtime_env               its install
   raylog-otel logs --node 3f9c21 --tail 200 --from http://victorialogs:9428
   raylog-otel logs --tpu-worker 0 --level warning --since 10m --grep 'HBM|VMEM'
@@ -29,12 +35,33 @@ examples:
 exit codes: 0 printed, 1 no such job or several, 2 a wrong flag, 3 the records cannot be read"""
 
 _SOURCES = schema.names(Source)
+_ORIGINS, _ALL = schema.names(Origin), "all"
 _EXACT = {
     "tpu_worker": (Tag.TPU_WORKER_ID, "ID", "only this worker of a TPU slice"),
     "task": (Attr.TASK, "NAME", "only what this task printed"),
     "actor": (Attr.ACTOR, "NAME", "only what this actor printed"),
+    "pid": (Attr.PID, "N", "only this process"),
+    "rank": (Attr.RANK, "N", "only this rank"),
+    "run": (Attr.TRAIN_RUN, "NAME", "only this run of Ray Train"),
+    "trial": (Attr.TRIAL, "NAME", "only this trial of Ray Tune"),
+    "dataset": (Attr.DATASET, "NAME", "only this dataset of Ray Data"),
+    "operator": (Attr.OPERATOR, "NAME", "only this operator of Ray Data"),
+    "app": (Attr.APPLICATION, "NAME", "only this application of Ray Serve"),
+    "deployment": (Attr.DEPLOYMENT, "NAME", "only this deployment of Ray Serve"),
+    "replica": (Attr.REPLICA, "ID", "only this replica of Ray Serve"),
     "request_id": (Attr.REQUEST_ID, "ID", "only this request to Ray Serve"),
 }
+_WITH_USER_LINES = {Source.RUNTIME_ENV, Source.WORKER, Source.DRIVER, Source.SERVE}
+_BAD_NEWS = (
+    Event.ENV_FAILED,
+    Event.JOB_FAILED,
+    Event.JOB_WAITING,
+    Event.OOM_KILL,
+    Event.WORKER_CRASH,
+    Event.TPU_ERROR,
+    Event.GPU_ERROR,
+)
+_DRIVER_LOGS = files.driver_log("").removesuffix(".log")
 _COLOURS = {"WARN": YELLOW, "ERROR": RED, "FATAL": RED}
 
 
@@ -43,11 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("job", nargs="?", type=sources.text, metavar="JOB", help="a submission id or job id")
     add("-f", "--follow", action="store_true", help="go on printing records as they come")
     add("-n", "--tail", type=_count, metavar="N", help="only the last N records")
-    add("--source", action="extend", type=_sources, help=f"one of {', '.join(_SOURCES)}")
+    for flag, choices in (("--origin", (*_ORIGINS, _ALL)), ("--source", _SOURCES)):
+        add(flag, action="extend", type=partial(_some_of, choices), help=", ".join(choices))
     add("--node", action="append", type=sources.text, help="an id's start, a host, pod or `head`")
     for name, (_, metavar, summary) in _EXACT.items():
         flag = "--" + name.replace("_", "-")
-        add(flag, action="append", type=sources.text, metavar=metavar, help=summary)
+        read = _count if metavar == "N" else sources.text
+        add(flag, action="append", type=read, metavar=metavar, help=summary)
     add("--level", type=_level, default=0, help="only records that state this level or a higher")
     add("--grep", type=_pattern, metavar="REGEX", help="only records whose body has a match")
     sources.add_arguments(parser, _EPILOG, "only records since")
@@ -55,12 +84,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     query = _filters(args)
+    is_read_by_eye = sys.stdout.isatty() and not args.json
+    asks_for_more = args.origin or not _WITH_USER_LINES.issuperset(args.source or ())
+    hides_ray = args.job and is_read_by_eye and not asks_for_more
     if args.follow:  # As `timeout` would end it. An orderly exit removes the temporary folders.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
     def tell(store: Store) -> None:
         if args.job:
-            queries = queries_of(Catalog(store, cluster=args.cluster).find(args.job), query)
+            job = Catalog(store, cluster=args.cluster).find(args.job)
+            views = _own_output(query) if hides_ray else [query]
+            queries = [each for view in views for each in queries_of(job, view)]
         else:
             queries = [sources.of_cluster(query, args.cluster)]
         write = _as_json if args.json else _Lines(with_job=not args.job).of
@@ -69,6 +103,8 @@ def run(args: argparse.Namespace) -> int:
         printed = _print(first if args.tail is None else deque(first, args.tail), write)
         if not (printed or args.follow):
             terminal.notice("no record fits")
+        if hides_ray:
+            terminal.notice("Ray's and the device's other lines are hidden: add --origin all")
         sources.tell_gaps(store)
         for group in groups:
             _print(group, write)
@@ -80,6 +116,8 @@ def _filters(args: argparse.Namespace) -> Query:
     query = Query(min_severity=args.level, since=args.since, last=args.tail)
     if args.source:
         query = query.where(Attr.SOURCE, *args.source)
+    if args.origin and _ALL not in args.origin:
+        query = query.where(Attr.ORIGIN, *args.origin)
     if args.node:
         # A node may be pasted as it is printed, as host/id.
         names = tuple(name.rpartition("/")[2] or name for name in args.node)
@@ -92,10 +130,24 @@ def _filters(args: argparse.Namespace) -> Query:
         )
     for name, (field, _, _) in _EXACT.items():
         if values := getattr(args, name):
-            query = query.where(field, *values)
+            query = query.where(field, *map(str, values))
     if args.grep and literal(args.grep.pattern) == args.grep.pattern:
         return replace(query, text=args.grep.pattern)
     return replace(query, pattern=args.grep)
+
+
+def _own_output(query: Query) -> list[Query]:
+    """Narrows a query to the user's lines, and to Ray's word of a failure or to the driver."""
+    # The first release sent no origin.
+    own = query.where_any(Match(Attr.ORIGIN, (Origin.USER, "")), Match(Attr.EVENT, _BAD_NEWS))
+    of_ray = query.where(Attr.ORIGIN, Origin.RAY, Origin.DEVICE)
+    to_driver = of_ray.where_any(Match(Attr.FILE, (_DRIVER_LOGS,), prefix=True))
+    return [
+        own,
+        replace(of_ray, min_severity=max(query.min_severity, ERROR)),
+        replace(to_driver, min_severity=max(query.min_severity, WARN)),
+        to_driver.where(Attr.CODE_FILE, ""),  # Ray's notices are printed, not logged.
+    ]
 
 
 def _print(entries: Iterable[Entry], write: Callable[[Entry], str]) -> int:
@@ -110,34 +162,34 @@ def _print(entries: Iterable[Entry], write: Callable[[Entry], str]) -> int:
 class _Lines:
     def __init__(self, *, with_job: bool) -> None:
         self._screen, self._with_job = Terminal(), with_job
-        self._last: tuple[Mapping[str, str], str] | None = None  # Most records share their origin.
+        self._last: tuple[Mapping[str, str], str] | None = None  # Most records share their prefix.
 
     def of(self, entry: Entry) -> str:
         paint = self._screen.paint
         if self._last is None or self._last[0] is not entry.fields:
-            self._last = entry.fields, self._origin(entry)
+            self._last = entry.fields, self._prefix(entry)
         level = f"{paint(entry.level, _COLOURS.get(entry.level, DIM))} " if entry.level else ""
         body = "\n    ".join(map(terminal.plain, entry.body.split("\n")))
         when = paint(terminal.clock(entry.time, exact=True), DIM)
         return f"{when} {self._last[1]} {level}{body}"
 
-    def _origin(self, entry: Entry) -> str:
-        name = entry.get(Attr.ACTOR) or entry.get(Attr.TASK)
-        if entry.get(Attr.PID) and entry.get(Attr.SOURCE) in (
-            Source.WORKER,
-            Source.TPU,
-            Source.DRIVER,
-        ):
-            writer = f"{name or entry.get(Attr.SOURCE)}[{entry.get(Attr.PID)}]"
-        elif entry.get(Attr.SOURCE) == Source.DRIVER:
-            writer = "driver"
-        else:
-            writer = entry.get(Attr.FILE) or entry.get(Attr.SOURCE)
-        job = (
-            (entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID) or "-") if self._with_job else ""
-        )
-        rest = " ".join(filter(None, (job, writer)))
+    def _prefix(self, entry: Entry) -> str:
+        job = entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID) or "-"
+        rest = f"{job} {_writer(entry)}" if self._with_job else _writer(entry)
         return f"{self._screen.paint(entry.place or '-', CYAN)} {self._screen.paint(rest, DIM)}"
+
+
+def _writer(entry: Entry) -> str:
+    """In the user's terms where there are any, and otherwise the process or the file."""
+    get, source = entry.get, entry.get(Attr.SOURCE)
+    replica = get(Attr.REPLICA) and f"{get(Attr.DEPLOYMENT)}/{get(Attr.REPLICA)}"
+    roles = (("trial", get(Attr.TRIAL)), ("replica", replica), ("rank", get(Attr.RANK)))
+    if said := " ".join(f"{role} {name}" for role, name in roles if name):
+        return said
+    if get(Attr.PID) and source in (Source.WORKER, Source.TPU, Source.DRIVER):
+        name = get(Attr.OPERATOR) or get(Attr.ACTOR) or get(Attr.TASK) or source
+        return f"{name}[{get(Attr.PID)}]"
+    return source if source == Source.DRIVER else get(Attr.FILE) or source
 
 
 def _as_json(entry: Entry) -> str:
@@ -153,10 +205,10 @@ def _count(typed: str) -> int:
     return min(int(config.clean(typed)), sys.maxsize - 1)
 
 
-def _sources(typed: str) -> list[str]:
+def _some_of(choices: Sequence[str], typed: str) -> list[str]:
     names = [config.clean(name).lower() for name in typed.split(",")]
-    if not set(names) <= set(_SOURCES):
-        raise argparse.ArgumentTypeError(f"{typed!r} is none of {', '.join(_SOURCES)}")
+    if not set(names) <= set(choices):
+        raise argparse.ArgumentTypeError(f"{typed!r} is none of {', '.join(choices)}")
     return names
 
 
