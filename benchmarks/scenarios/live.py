@@ -27,6 +27,11 @@ class _Run:
     tally: Tally
     written: dict[int, float] = field(default_factory=dict)  # When, by number.
 
+    def await_start(self, shipper: Shipper) -> None:
+        """The emitter's start ends with its first metrics, for which it loads the SDK."""
+        if shipper is OURS:
+            self.sink.has_metrics.wait(60)
+
     def write(self, worker: Worker, seq: int, kinds: Sequence[str] = ONE_LINE_KINDS) -> None:
         self.written[seq] = worker.write_now(worker.kinds(1, kinds)[0], seq)
 
@@ -53,9 +58,7 @@ def quiet(bench: Bench) -> Result:
         workers = _quiet_workers(logs, count)
         woken = workers[:: max(1, count // 36)]
         with _running(shipper, logs, count, len(woken)) as run:
-            if shipper is OURS:
-                # Its start ends with its first metrics, for which it loads the SDK.
-                run.sink.has_metrics.wait(60)
+            run.await_start(shipper)
             # Two whole rounds of the emitter's slowest polling.
             with run.metered(row):
                 time.sleep(bench.scaled(18))
@@ -77,6 +80,7 @@ def steady(bench: Bench) -> Result:
         logs, row = bench.new_session(), {"Shipper": shipper.name}
         (worker,) = _quiet_workers(logs, 1)
         with _running(shipper, logs, 1, count) as run:
+            run.await_start(shipper)
             with run.metered(row):
                 began = time.monotonic()
                 for seq in range(1, count + 1):
