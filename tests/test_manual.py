@@ -97,7 +97,7 @@ def test_the_table_of_flags_lists_each_option_and_marks_those_that_repeat():
 def test_the_table_of_alerts_lists_each_alert():
     alerts = runpy.run_path(str(ROOT / "collector-config/alerts.py"))["ALERTS"]
 
-    listed = quoted(*column("backends.md", "Alerts", "Rule"))
+    listed = quoted(*column("alerts.md", "Rules", "Rule"))
 
     assert sorted(listed) == sorted(alert.name for alert in alerts)
 
