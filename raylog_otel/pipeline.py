@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from raylog_otel.attribute import origins
 from raylog_otel.attribute.attribution import Attribution, Run
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY
@@ -36,8 +37,8 @@ from raylog_otel.transform.masking import Masker
 
 _CLOCK = re.compile(rb":\d\d:")
 _RETRY_S, _PAUSE_S = 0.1, 0.05
-# Beside the node's resource: two ids, seven of the file, an offset, a part, and an event's facts.
-_OTHER_ATTRIBUTES = 18
+# Beside the node's resource: two ids, eight of the file, an offset, a part, and an event's facts.
+_OTHER_ATTRIBUTES = 19
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
@@ -193,7 +194,8 @@ class Pipeline:
         state.rest = frames.rest
         state.timeline.place(log.key, frames.records, chunk, Starts())
         self._masker.mask(data, frames.records, ())
-        batches = self._batches(log, chunk, Run(owner, state.names(), frames.records), state)
+        run = Run(owner, origins.of_log(log, state, self._index), state.names(), frames.records)
+        batches = self._batches(log, chunk, run, state)
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s)
 
     def _starts(self, log: LogInfo) -> Starts:
@@ -226,7 +228,11 @@ class Pipeline:
         elif base := chunk.offset:
             for record in records:
                 record.offset += base
-        attributes = {**log.attributes(), **self._masker.attributes(run.names)}
+        attributes = {
+            **log.attributes(),
+            Attr.ORIGIN: run.origin,
+            **self._masker.attributes(run.names),
+        }
         groups = self._attribution.by_resource(log, run.owner, records)
         return [Batch(resource, attributes, of_node) for resource, of_node in groups]
 

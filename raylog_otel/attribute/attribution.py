@@ -1,9 +1,10 @@
 """Gives records their owners, and decides which may wait for one to be learnt."""
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
-from raylog_otel.attribute import owners, setups
+from raylog_otel.attribute import origins, owners, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
@@ -13,7 +14,7 @@ from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState, marker_runs
 from raylog_otel.records import SECOND, Attributes, Chunk, Record
-from raylog_otel.schema import Tag
+from raylog_otel.schema import Origin, Tag
 
 OWNER_WAIT_S = 5.0
 
@@ -23,9 +24,10 @@ _NAMING_SEARCH = LiteralSearch(messages.NAMING_LITERALS)  # Other system lines a
 
 
 class Run(NamedTuple):
-    """Consecutive records of one owner, with the actor's and task's names in force."""
+    """Consecutive records of one owner and origin, with the actor's and task's names in force."""
 
     owner: Owner
+    origin: str
     names: Attributes
     records: list[Record]
 
@@ -61,19 +63,16 @@ class Attribution:
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState
     ) -> Iterator[Run]:
         """The records in their order, less the markers."""
+        of_ray = origins.rays_lines(log, chunk.data, records)
         for marked in marker_runs(chunk, records, state):
-            whole, names = self.of_log(log, state), state.names()
-            if log.kind in _ONE_OWNER:
-                yield Run(whole, names, marked)
-                continue
-            run = Run(whole, names, [])
-            for record, owner in self._of_records(log, chunk, marked, state, whole):
-                if owner != run.owner:
-                    if run.records:
-                        yield run
-                    run = Run(owner, names, [])
-                run.records.append(record)
-            yield run
+            origin = origins.of_log(log, state, self._index)
+            whole = Run(self.of_log(log, state), origin, state.names(), marked)
+            for run in self._by_owner(log, chunk, whole, state):
+                if not of_ray:
+                    yield run
+                    continue
+                for is_rays, some in groupby(run.records, lambda each: each.offset in of_ray):
+                    yield run._replace(origin=Origin.RAY if is_rays else origin, records=list(some))
 
     def must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Whether a record, or the whole chunk, should wait for an answer. Asking is done here."""
@@ -103,6 +102,21 @@ class Attribution:
                 by_node[node.node_id] = _resource(node, owner), []
             by_node[node.node_id][1].append(record)
         return list(by_node.values())
+
+    def _by_owner(
+        self, log: LogInfo, chunk: Chunk, whole: Run, state: ParserState
+    ) -> Iterator[Run]:
+        if log.kind in _ONE_OWNER:
+            yield whole
+            return
+        run = whole._replace(records=[])
+        for record, owner in self._of_records(log, chunk, whole.records, state, whole.owner):
+            if owner != run.owner:
+                if run.records:
+                    yield run
+                run = whole._replace(owner=owner, records=[])
+            run.records.append(record)
+        yield run
 
     def _of_records(
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState, whole: Owner

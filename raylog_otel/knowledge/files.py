@@ -107,6 +107,10 @@ _ROTATED = re.compile(r"(.+)\.(\d{1,4})", re.DOTALL)
 _TPU_NAME = re.compile(_TPU_FILE)
 # Rewritten in place, or not text: profiles, spilled objects and archives.
 _NOT_A_LOG = re.compile(r"(?:.*/)?debug_state[^/]*\.txt|.*\.(?:gz|zip|bin|prof|nsys-rep|svg|pb)")
+# Where Ray's profilers write, whatever the format: memray, Nsight, ROCm, torch, JAX and py-spy.
+_PROFILE = re.compile(
+    r"(?:memray|nsight|rocprof_sys|profiles)/.*|\w{1,40}_cpu_profiling\.\w+", re.DOTALL
+)
 
 
 def raylet_log(node_number: int) -> str:
@@ -128,6 +132,8 @@ def core_log(worker: LogInfo) -> str:
 def part_of(key: str) -> Part | None:
     """The log that a file is a part of, given its key as if it had never been moved or rotated."""
     key = key.removeprefix("old/")
+    if _PROFILE.fullmatch(key):
+        return None
     rotated = _ROTATED.fullmatch(key)
     if rotated and not _TPU_NAME.fullmatch(key.rpartition("/")[2]):
         return Part(rotated[1], int(rotated[2]))
