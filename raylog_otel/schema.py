@@ -104,6 +104,7 @@ class Attr:
 FIELD_PREFIX: Final = "fields."  # Before any other key of a JSON line.
 METADATA_PREFIX: Final = "job.metadata."  # Before each key of a job's metadata.
 DATADOG_STATUS: Final = "ray.status"  # The gateway's name for `status`, which Datadog reserves.
+DATADOG_ARRIVAL: Final = "ray.arrived_ms"  # When the gateway got a record, for `logs --follow`.
 
 # Ids and fixed words, which hold no text of a user's. Masking one would only break a query.
 IDENTIFIERS: Final = frozenset(

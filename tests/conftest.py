@@ -14,7 +14,7 @@ from tests.support.stages import Stages
 pytest_plugins = ["tests.support.needs", "tests.support.reading"]
 
 # Settings of the developer's own shell, which would send test records elsewhere or retag them.
-_FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_")
+_FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_", "DD_", "GOOGLE_", "GCLOUD_")
 
 
 def pytest_addoption(parser):
@@ -30,6 +30,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(_FOREIGN) or name.lower().endswith("_proxy"):
             del os.environ[name]
+    # Nor may a test find gcloud's login, or ask a metadata server for one.
+    os.environ.update(CLOUDSDK_CONFIG=os.devnull, NO_GCE_CHECK="true")
     # Each of several hundred emitters would compile the package anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
