@@ -1,0 +1,41 @@
+"""Finds the records that the lean profile leaves out."""
+
+from raylog_otel.attribute.attribution import Run
+from raylog_otel.attribute.bounded import Recent
+from raylog_otel.knowledge import routine
+from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse.search import LiteralSearch
+from raylog_otel.records import WARN, Record
+from raylog_otel.schema import Attr, Origin
+
+_KEPT_SEARCH = LiteralSearch(routine.KEPT_LITERALS)
+
+
+class RoutineLines:
+    """Ray's own lines that state a level below a warning. One with no level may be a crash."""
+
+    def __init__(self) -> None:
+        self._placed: Recent[tuple[str, str, str], None] = Recent(5000)
+
+    def offsets(self, log: LogInfo, data: bytes, runs: list[Run]) -> set[int]:
+        if not routine.has_routine_lines(log):
+            return set()
+        found = {
+            record.offset
+            for run in runs
+            if run.origin == Origin.RAY
+            for record in self._without_first_of_job(log, run)
+            if 0 < record.fields.severity < WARN
+            and Attr.FAILURE_KIND not in record.fields.attributes
+        }
+        records = [record for run in runs for record in run.records]
+        return found - _KEPT_SEARCH.offsets(data, records) if found else found
+
+    def _without_first_of_job(self, log: LogInfo, run: Run) -> list[Record]:
+        """One line of each worker stays: for a silent one, nothing else shows where its job ran."""
+        key = log.key, run.owner.job_id, run.owner.submission_id
+        is_work = log.kind in (Kind.CORE, Kind.TRAIN, Kind.SERVE) and any(key[1:])
+        if not (is_work and run.records) or key in self._placed:
+            return run.records
+        self._placed[key] = None
+        return run.records[1:]
