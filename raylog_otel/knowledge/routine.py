@@ -2,25 +2,30 @@
 
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.schema import Source
 
-# Text that `why` and `jobs` look for, in a log that is otherwise routine.
-_NEEDED = (
-    messages.CORE_STARTS_OR_ENDS,
-    messages.NODE_LEFT,
-    messages.GCS_STOPPED,
-    messages.GCS_LOST,
-    messages.KILLED_FOR_MEMORY,
-    messages.ACTOR_PLACED,
-    messages.START_TIMEOUT_WORDS,
-    "Registering new node",
-    "Registering node",
-    "Registering placement group",
-    "Successfully created placement group",
-    "Placement group of an id",
-)
-# What an operator looks for: a node that is drained or ends, and objects that go to disk.
-_NOTABLE = ("Drain raylet", "Draining node", "Raylet graceful shutdown", "Spilled ")
-KEPT_LITERALS = tuple(text.encode() for text in (*_NEEDED, *_NOTABLE))
+# By source, the text that keeps a line in a log that is otherwise routine.
+KEPT = {
+    Source.DRIVER: (messages.CORE_STARTS_OR_ENDS, messages.GCS_LOST),
+    Source.SYSTEM: (
+        # What `why` and `jobs` look for.
+        messages.NODE_LEFT,
+        messages.GCS_STOPPED,
+        messages.GCS_LOST,
+        messages.KILLED_FOR_MEMORY,
+        messages.ACTOR_PLACED,
+        messages.START_TIMEOUT_WORDS,
+        "Registering new node",
+        "Registering node",
+        "Registering placement group",
+        "Successfully created placement group",
+        "Placement group of an id",
+        # What an operator looks for: a node that is drained or ends, and objects that go to disk.
+        "Drain raylet",
+        "Raylet graceful shutdown",
+        "Spilled ",
+    ),
+}
 
 
 def has_routine_lines(log: LogInfo) -> bool:

@@ -8,7 +8,7 @@ from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import WARN, Record
 from raylog_otel.schema import Attr, Origin
 
-_KEPT_SEARCH = LiteralSearch(routine.KEPT_LITERALS)
+_KEPT = {source: LiteralSearch(map(str.encode, texts)) for source, texts in routine.KEPT.items()}
 
 
 class RoutineLines:
@@ -28,12 +28,13 @@ class RoutineLines:
             if 0 < record.fields.severity < WARN
             and Attr.FAILURE_KIND not in record.fields.attributes
         }
-        records = [record for run in runs for record in run.records]
-        return found - _KEPT_SEARCH.offsets(data, records) if found else found
+        if kept := _KEPT.get(log.source):
+            found -= kept.offsets(data, [record for run in runs for record in run.records])
+        return found
 
     def _without_first_of_job(self, log: LogInfo, run: Run) -> list[Record]:
-        """One line of each worker stays: for a silent one, nothing else shows where its job ran."""
-        key = log.key, run.owner.job_id, run.owner.submission_id
+        """A job's first line on a node stays: if it prints nothing, only that shows it ran here."""
+        key = run.owner.node_id, run.owner.job_id, run.owner.submission_id
         is_work = log.kind in (Kind.CORE, Kind.TRAIN, Kind.SERVE) and any(key[1:])
         if not (is_work and run.records) or key in self._placed:
             return run.records
