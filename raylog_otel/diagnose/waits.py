@@ -9,7 +9,7 @@ from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.records import MINUTE, SECOND, Entry
-from raylog_otel.schema import Attr, Tag
+from raylog_otel.schema import Attr, Event, Tag
 
 _REPEATED_WITHIN = 2 * MINUTE  # The autoscaler repeats a demand about every 35 s.
 _PLACED_WITHIN = 5 * SECOND
@@ -61,7 +61,7 @@ def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait
         return None
     if not own and job.ended and said[-1].time > job.ended + MINUTE:
         return None  # It outlasted the job.
-    if not own and not any(each.event for each in said):
+    if not own and not any(each.event == Event.JOB_WAITING for each in said):
         return None  # It is older than the job.
     refused = [each for each in during if each.get(Attr.FAILURE_KIND) == cluster.INFEASIBLE.kind]
     evidence = [*own[:1], *refused[-1:]] or during[-1:]
