@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from raylog_otel.knowledge import files, messages
 from raylog_otel.records import SECOND, Entry
-from raylog_otel.schema import DATADOG_STATUS, Attr, Event, JobState, Tag
+from raylog_otel.schema import DATADOG_STATUS, METADATA_PREFIX, Attr, Event, JobState, Tag
 
 
 class Scope(NamedTuple):
@@ -37,6 +37,19 @@ class Job:
     node_ids: set[str] = field(default_factory=set)
     setups: list[Entry] = field(default_factory=list)  # The ends of its environments' set-ups.
     incidents: list[Entry] = field(default_factory=list)  # Kills, crashes and device errors.
+    given_name: str = ""  # Its `job_name`, which other jobs may have too.
+    owner: str = ""
+    entrypoint: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def learn_info(self, entry: Entry) -> None:
+        """Takes what one of its records says of it. A record may have been sent before that."""
+        self.given_name = entry.get(Tag.JOB_NAME) or self.given_name
+        self.owner = entry.get(Tag.JOB_OWNER) or self.owner
+        self.entrypoint = entry.get(Attr.ENTRYPOINT) or self.entrypoint
+        for key, value in entry.fields.items():
+            if key.startswith(METADATA_PREFIX):
+                self.metadata[key.removeprefix(METADATA_PREFIX)] = value
 
     @property
     def job_id(self) -> str:
@@ -44,7 +57,15 @@ class Job:
 
     @property
     def name(self) -> str:
+        """The id by which commands take it."""
         return self.submission_id or self.job_id
+
+    @property
+    def title(self) -> str:
+        """As in `raysubmit_3 (bert, by ana)`."""
+        given_name = "" if self.given_name == self.name else self.given_name
+        about = ", ".join(filter(None, (given_name, self.owner and f"by {self.owner}")))
+        return f"{self.name} ({about})" if about else self.name
 
     @property
     def state(self) -> str:
@@ -53,6 +74,11 @@ class Job:
         if self.exit_code is not None:
             return JobState.FAILED if self.exit_code else JobState.SUCCEEDED
         return JobState.RUNNING if self.start else JobState.UNKNOWN
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it is pending or running."""
+        return bool(self.start) and not self.end and self.exit_code is None
 
     @property
     def started(self) -> int | None:

@@ -1,7 +1,7 @@
 """The state folder: its paths, locks and saved nodes. Standard library only, for the supervisor.
 
     offsets/           how far each file has been acknowledged; its lock's holder ships the session
-    nodes/<node id>/   one emitter's: node.json, usage.json, emitter.log and control.sock
+    nodes/<node id>/   one emitter's: node.json, usage.json, jobs.json, emitter.log, control.sock
 
 A folder given with --state-dir may serve many sessions, and has offsets/<session>/ for each.
 """
@@ -12,10 +12,12 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from raylog_otel.node.identity import Node
 from raylog_otel.node.usage import KillCount
@@ -32,6 +34,11 @@ _FLAGS = ("announced", "holder", "finished")
 USAGE_VERSION = 1
 USAGE_EVENTS = (Event.KERNEL_OOM_KILL, Event.HEARTBEAT)
 _USAGE_FILE = "usage.json"
+
+JOBS_VERSION = 1
+# The metadata keys of `exec`'s --name and --owner, which hold whatever keys an emitter looks for.
+EXEC_NAME_KEY, EXEC_OWNER_KEY = "raylog_otel.name", "raylog_otel.owner"
+_MOST_JSON_BYTES = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,3 +227,36 @@ def _usage_text(saved: SavedUsage, records: Sequence[Record]) -> str:
     ]
     content = {"counted": saved.counted, "resource": dict(saved.resource), "records": rows}
     return json.dumps({"version": USAGE_VERSION, **content}, separators=(",", ":"))
+
+
+def save_exec_job(
+    session_dir: Path, submission_id: str, entrypoint: str, metadata: Mapping[str, str]
+) -> None:
+    """Says what the GCS would of a submitted job. Call it before the job's first line is written.
+
+    The file is beside the logs and as readable as they are, since the emitter may be another
+    user's and have its state elsewhere. Raises OSError.
+    """
+    content = {"version": JOBS_VERSION, "entrypoint": entrypoint, "metadata": dict(metadata)}
+    _exec_file(session_dir, submission_id).write_text(json.dumps(content))
+
+
+def exec_job(session_dir: Path, submission_id: str) -> tuple[str, dict[str, str]] | None:
+    """The entrypoint and metadata, unmasked. None for any job that `exec` did not start here."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        content = _read_json(_exec_file(session_dir, submission_id))
+        if content["version"] == JOBS_VERSION:
+            metadata = {key: str(value) for key, value in content["metadata"].items()}
+            return str(content["entrypoint"]), metadata
+    return None
+
+
+def _exec_file(session_dir: Path, submission_id: str) -> Path:
+    name = quote(submission_id, safe="", errors="replace")
+    return session_dir / f"{DEFAULT_NAME}-exec-{name}.json"
+
+
+def _read_json(path: Path) -> Any:
+    """Anyone may write to a session's folder, so the file may be a pipe, or of any size."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return json.loads(file.read(_MOST_JSON_BYTES) or b"")

@@ -100,6 +100,8 @@ class Catalog:
         self._learn_ids(placements)
         for entry in self._job_records:
             self._file(entry)
+            if job := self._job_of(entry):
+                job.learn_info(entry)
         for entry in placements:
             if job := self._job_of(entry):
                 job.node_ids.add(entry.get(Tag.NODE_ID))
@@ -212,7 +214,7 @@ class Catalog:
         }
         for job in self.all_jobs:
             loss = first.get(job.scope)
-            if loss and job.state == JobState.RUNNING and (job.started or 0) < loss.time:
+            if loss and job.is_active and (job.started or 0) < loss.time:
                 job.end = _as_failed_end(loss)
 
     def _shared_setups(self, job: Job) -> list[Entry]:
