@@ -7,6 +7,9 @@ hold its numbers in the order of STAMP_FIELDS, which is how the parser reads it.
 STAMP_FIELDS = r"(?:(\d{4})[-/]?)?(\d\d)[-/]?(\d\d)[ T_-](\d\d)[:-]?(\d\d)[:-]?(\d\d)"
 """The year, which some leave out, then the month, day, hour, minute and second."""
 
+MINUTES = r":\d\d:"
+"""In the stamp of every line, and quick to search for. Text without it has no such stamp."""
+
 UTC_OFFSET = r"[+-]\d\d:?\d\d"
 
 # 2026-12-25 10:16:01

@@ -79,6 +79,7 @@ class Frames:
     wait_s: float = 0.0  # How long the unconsumed rest may yet wait for more.
     echoes: int = 0
     rest: Rest | None = None
+    joined: str = ""  # Which lines after `consumed` are in these records, or in earlier ones.
 
 
 def group(data: bytes, dialect: Dialect, clock: Clock, rest: Rest | None, quiet_s: float) -> Frames:
@@ -276,7 +277,9 @@ def _join(record: Record, lines: list[bytes]) -> None:
 LINE_WAIT_S = 5.0
 
 
-def frame(chunk: Chunk, dialect: Dialect, clock: Clock, rest: Rest | None = None) -> Frames:
+def frame(
+    chunk: Chunk, dialect: Dialect, clock: Clock, rest: Rest | None = None, joined: str = ""
+) -> Frames:
     data = chunk.data[:CHUNK_BYTES]
     full = len(data) == CHUNK_BYTES
     if (lines := data.count(b"\n")) > MAX_RECORDS:

@@ -13,6 +13,7 @@ Zone = tzinfo | None
 _NEAR = 300 * SECOND
 _LATEST = 7_258_118_400 * SECOND  # The year 2200: some backends keep times as signed 64 bits.
 _FIELDS = re.compile(timestamps.STAMP_FIELDS.encode())
+_MINUTES = re.compile(timestamps.MINUTES.encode())
 _ISO = re.compile(timestamps.ISO_8601.encode())
 
 MILLISECONDS = {b",%03d" % count: count * MILLISECOND for count in range(1000)}
@@ -103,6 +104,11 @@ class Clock(dict[bytes, int]):
         if self._begun:
             return next((each for each in readings if each[0] > self._begun - slack), (0, 0))
         return max((each for each in readings if each[0] < self._written + slack), default=(0, 0))
+
+
+def may_have_stamps(data: bytes, start: int) -> bool:
+    """Whether a line from `start` on may state its time. JSON can give it as a number."""
+    return bool(_MINUTES.search(data, start)) or data.find(b'{"', start) >= 0
 
 
 def name_time(stamp: str, zone: Zone, offset: int | None = None) -> int:
