@@ -11,7 +11,7 @@ from google.rpc.status_pb2 import Status
 
 from raylog_otel import __version__
 from raylog_otel.export.reply import KEY_FIX, TIMEOUT_FIX, TLS_FIX, Reply, Verdict, partial_success
-from raylog_otel.export.settings import ExportSettings, address
+from raylog_otel.export.settings import ExportSettings
 
 _METHODS = {
     "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
@@ -61,7 +61,7 @@ class GrpcTransport:
         if settings.proxy:
             options.append(("grpc.http_proxy", settings.proxy.geturl()))
         secure = settings.url.scheme == "https"
-        target = address(settings.url) + ("" if settings.url.port or secure else ":80")
+        target = settings.grpc_target
         compression = grpc.Compression.Gzip if settings.gzip else grpc.Compression.NoCompression
         if not secure:
             return grpc.insecure_channel(target, options, compression)

@@ -123,7 +123,10 @@ def tls_context(
     authority: Path | None, certificate: Path | None, key: Path | None
 ) -> ssl.SSLContext:
     """Trusts `authority` alone, or without one the system's CAs."""
-    context = ssl.create_default_context(cafile=authority)
+    if authority and authority.is_dir():
+        context = ssl.create_default_context(capath=authority)
+    else:
+        context = ssl.create_default_context(cafile=authority)
     # Python 3.13 alone refuses the many private CAs that lack a key usage; gRPC and Go take them.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if certificate:

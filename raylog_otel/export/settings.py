@@ -4,28 +4,38 @@ The hook checks these too, so this module imports only the standard library.
 """
 
 import ipaddress
-import os
 import re
 from base64 import b64encode
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
-from raylog_otel.config import SettingError, clean, switch
+from raylog_otel.config import SettingError, clean
+from raylog_otel.export.variables import Variables, absolute_path
 
 _GENERAL = "OTEL_EXPORTER_OTLP_"
 _LOGS, _METRICS = _GENERAL + "LOGS_", _GENERAL + "METRICS_"
 _LONGEST_TIMEOUT_S = 3600.0
+_HTTP = "http/protobuf"
+# With the protocol that each name implies. The last two are Python's.
+_OTLP_EXPORTERS = {"otlp": "", "otlp_proto_http": _HTTP, "otlp_proto_grpc": "grpc"}
+_GRPC_SCHEME, _UNIX = re.compile(r"^(?:dns:///|grpcs?://)"), re.compile(r"^unix:(?://)?(?=.)")
+_GRPC_ENDPOINT = re.compile(rf"{_GRPC_SCHEME.pattern}|{_UNIX.pattern}|:4317/?$|^[^/]*:443$")
+_CONFIG_FILE = re.compile(r"OTEL_(?:EXPERIMENTAL_)?CONFIG_FILE")
+_CREDENTIAL_PROVIDER = re.compile(
+    r"OTEL_PYTHON_EXPORTER_OTLP_(?:HTTP|GRPC)_(?:LOGS_)?CREDENTIAL_PROVIDER"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class ExportSettings:
     exporter: str = "otlp"  # Or "console", or "none".
     signal: str = "logs"
-    protocol: str = "http/protobuf"  # Or "grpc".
+    protocol: str = _HTTP  # Or "grpc".
     url: SplitResult = field(default=urlsplit("http://localhost:4318/v1/logs"), repr=False)
     url_variable: str = _GENERAL + "ENDPOINT"
+    socket_path: str = ""  # Of a Unix socket, which gRPC then uses in place of the URL's host.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers_file: Path | None = None
     gzip: bool = True
@@ -34,13 +44,21 @@ class ExportSettings:
     client_certificate: Path | None = None
     client_key: Path | None = None
     proxy: SplitResult | None = field(default=None, repr=False)
+    interval_s: float = 60.0  # Between two requests of metrics.
+    warnings: tuple[str, ...] = ()  # About variables that are not taken as they stand.
 
     @property
     def endpoint(self) -> str:
         """Where records go, safe to print."""
         if self.exporter == "otlp":
-            return printable(self.url)
+            return self.grpc_target if self.socket_path else printable(self.url)
         return "stdout" if self.exporter == "console" else "nowhere"
+
+    @property
+    def grpc_target(self) -> str:
+        if self.socket_path:
+            return f"unix:{self.socket_path}"
+        return address(self.url) + ("" if self.url.port or self.url.scheme == "https" else ":80")
 
     @property
     def route(self) -> str:
@@ -61,32 +79,47 @@ class ExportSettings:
 
 def load(environ: Mapping[str, str]) -> ExportSettings:
     """The settings for logs."""
-    choices = ("otlp", "console", "none")
-    exporter = _Variables(environ, "OTEL_LOGS_").choice("EXPORTER", choices)
-    if exporter != "otlp":
-        return ExportSettings(exporter=exporter)
-    return _otlp("logs", _Variables(environ, _LOGS, _GENERAL), with_headers_file=True)
+    variables = Variables(environ, (_LOGS, _GENERAL))
+    exporter = _logs_exporter(variables)
+    if exporter in _OTLP_EXPORTERS:
+        settings = _otlp("logs", variables, _OTLP_EXPORTERS[exporter], with_headers_file=True)
+    else:
+        settings = ExportSettings(exporter=exporter)
+    if exporter != "none":
+        _warn_of_sdk_settings(variables)
+    return replace(settings, warnings=tuple(variables.warnings.values()))
 
 
 def load_metrics(environ: Mapping[str, str]) -> ExportSettings | None:
     """The settings for the emitter's metrics, or None if they have nowhere to go."""
     # The variable may be meant for the user's own program, so any other exporter just means off.
-    exporters = clean(environ.get("OTEL_METRICS_EXPORTER", "")).lower() or "otlp"
-    if "otlp" not in map(str.strip, exporters.split(",")):
+    listed = _listed(environ.get("OTEL_METRICS_EXPORTER", "")) or ["otlp"]
+    implied = next((_OTLP_EXPORTERS[name] for name in listed if name in _OTLP_EXPORTERS), None)
+    if implied is None:
         return None
-    logs, own = load(environ), _Variables(environ, _METRICS, _GENERAL)
+    logs, own = load(environ), Variables(environ, (_METRICS, _GENERAL))
     if not own.get("ENDPOINT")[1] and (logs.exporter != "otlp" or _LOGS in logs.url_variable):
         return None
     # The logs' keys and certificates go along only to the server that they were meant for.
-    shared = _Variables(environ, _METRICS, _LOGS, _GENERAL)
-    url = _endpoint("metrics", own, shared)[1]
-    same_server = logs.exporter == "otlp" and url[:2] == logs.url[:2]
-    return _otlp("metrics", shared if same_server else own, with_headers_file=same_server)
+    shared = Variables(environ, (_METRICS, _LOGS, _GENERAL))
+    if not (implied or shared.get("PROTOCOL")[1] or own.under(_METRICS).get("ENDPOINT")[1]):
+        implied = logs.protocol
+    _, url, socket_path = _endpoint("metrics", _protocol(shared, implied), shared)
+    same_server = logs.exporter == "otlp" and (url[:2], socket_path) == (
+        logs.url[:2],
+        logs.socket_path,
+    )
+    variables = shared if same_server else own
+    settings = _otlp("metrics", variables, implied, with_headers_file=same_server)
+    interval_s = variables.under("OTEL_METRIC_EXPORT_").duration_s("INTERVAL", 60.0) or 60.0
+    news = tuple(each for each in variables.warnings.values() if each not in logs.warnings)
+    return replace(settings, interval_s=interval_s, warnings=news)
 
 
 def private_ca(environ: Mapping[str, str]) -> Path | None:
     """The CA that is set for logs, whatever the other settings are."""
-    return _Variables(environ, _LOGS, _GENERAL).pem_file("CERTIFICATE", b"CERTIFICATE")
+    variables = Variables(environ, (_LOGS, _GENERAL))
+    return variables.pem_file("CERTIFICATE", b"CERTIFICATE", or_folder=True)
 
 
 def printable(url: SplitResult) -> str:
@@ -105,103 +138,125 @@ def basic_authorization(url: SplitResult) -> str:
     return "Basic " + b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
 
 
-class _Variables:
-    """Looks a setting up under each prefix in turn. An empty variable counts as unset."""
-
-    def __init__(self, environ: Mapping[str, str], *prefixes: str) -> None:
-        self.environ, self.prefixes = environ, prefixes
-
-    def get(self, setting: str) -> tuple[str, str]:
-        """The variable that decides, and its value."""
-        for prefix in self.prefixes:
-            if value := clean(self.environ.get(prefix + setting, "")):
-                break
-        return prefix + setting, value
-
-    def choice(self, setting: str, choices: tuple[str, ...]) -> str:
-        """The first choice is the default."""
-        name, value = self.get(setting)
-        if value and value.lower() not in choices:
-            raise SettingError(f"{name} is {value!r}: use {' or '.join(choices)}")
-        return value.lower() or choices[0]
-
-    def switch(self, setting: str) -> bool:
-        name, value = self.get(setting)
-        try:
-            return switch(value or "false")
-        except ValueError as error:
-            raise SettingError(f"{name} is {value!r}: {error}") from None
-
-    def pem_file(self, setting: str, label: bytes) -> Path | None:
-        name, value = self.get(setting)
-        if not value:
-            return None
-        if "-----BEGIN" in value or len(value) > 1024:
-            raise SettingError(f"{name} must be the path of a PEM file, not its content")
-        path = _path(value)
-        try:
-            with path.open("rb") as file:
-                content = file.read(1024 * 1024)
-        except OSError as error:
-            raise SettingError(f"{name} ({path}) cannot be read: {error.strerror}") from None
-        if label + b"-----" not in content or b"ENCRYPTED" in content:
-            raise SettingError(f"{name} ({path}) holds no unencrypted PEM {label.decode().lower()}")
-        return path
+def _listed(text: str) -> list[str]:
+    return [name for each in clean(text).lower().split(",") if (name := each.strip())]
 
 
-def seconds(environ: Mapping[str, str], name: str, default: float) -> float:
-    """Reads a variable that is in milliseconds."""
-    value = clean(environ.get(name, ""))
-    if value and not value.removesuffix(".0").isdecimal():
-        raise SettingError(f"{name} is {value!r}: use whole milliseconds, such as 10000")
-    return float(value) / 1000 if value else default
+def _logs_exporter(variables: Variables) -> str:
+    """Of a list, the one that ships most."""
+    name, value = variables.under("OTEL_LOGS_").get("EXPORTER")
+    listed = _listed(value)
+    chosen = next(
+        (each for each in (*_OTLP_EXPORTERS, "console", "none") if each in listed), "otlp"
+    )
+    if set(listed) - {chosen}:
+        variables.warn(
+            name,
+            f"is {value!r}, but the emitter takes one of otlp, console and none: it uses {chosen}",
+        )
+    return chosen
 
 
-def _otlp(signal: str, variables: _Variables, *, with_headers_file: bool) -> ExportSettings:
+def _warn_of_sdk_settings(variables: Variables) -> None:
+    """Those that someone could expect to decide whether logs are sent, or where."""
+    whole = variables.under("")
+    if whole.get("OTEL_SDK_DISABLED")[1].lower() == "true":
+        whole.warn(
+            "OTEL_SDK_DISABLED",
+            "turns off only the emitter's metrics, and logs are still shipped: "
+            "OTEL_LOGS_EXPORTER=none turns those off",
+        )
+    for name, value in variables.environ.items():
+        if clean(value) and _CONFIG_FILE.fullmatch(name):
+            whole.warn(name, f"is not read: the emitter goes by {_GENERAL}ENDPOINT and the like")
+        elif clean(value) and _CREDENTIAL_PROVIDER.fullmatch(name):
+            whole.warn(name, f"is not used: give the emitter its key in {HEADERS_FILE_VARIABLE}")
+
+
+def _otlp(
+    signal: str, variables: Variables, implied: str, *, with_headers_file: bool
+) -> ExportSettings:
     environ = variables.environ
-    protocol = _protocol(variables)
-    endpoints = _Variables(environ, variables.prefixes[0], _GENERAL)
-    url_variable, url = _endpoint(signal, endpoints, variables)
-    headers_variable, headers_text = variables.get("HEADERS")
+    protocol = _protocol(variables, implied)
+    is_grpc = protocol == "grpc"
+    url_variable, url, socket_path = _endpoint(signal, protocol, variables)
     login = {"authorization": value} if (value := basic_authorization(url)) else {}
     headers_file = clean(environ.get(HEADERS_FILE_VARIABLE, "")) if with_headers_file else ""
-    timeout_s = seconds(environ, variables.get("TIMEOUT")[0], 10.0)
+    timeout_s = variables.duration_s("TIMEOUT", 10.0, is_timeout=True)
+    client_certificate, client_key = _client_files(variables)
     settings = ExportSettings(
         signal=signal,
         protocol=protocol,
         url=url,
         url_variable=url_variable,
-        headers=login | parse_headers(headers_text, headers_variable),
-        headers_file=_path(headers_file) if headers_file else None,
-        gzip=variables.choice("COMPRESSION", ("gzip", "none")) == "gzip",
+        socket_path=socket_path,
+        headers=login | _variable_headers(variables, is_grpc=is_grpc),
+        headers_file=absolute_path(headers_file) if headers_file else None,
+        gzip=variables.choice("COMPRESSION", ("gzip", "none"))[1] != "none",
         timeout_s=min(timeout_s or _LONGEST_TIMEOUT_S, _LONGEST_TIMEOUT_S),
-        certificate=variables.pem_file("CERTIFICATE", b"CERTIFICATE"),
-        client_certificate=variables.pem_file("CLIENT_CERTIFICATE", b"CERTIFICATE"),
-        client_key=variables.pem_file("CLIENT_KEY", b"PRIVATE KEY"),
-        proxy=proxy_for(url, environ, grpc=protocol == "grpc"),
+        certificate=variables.pem_file("CERTIFICATE", b"CERTIFICATE", or_folder=not is_grpc),
+        client_certificate=client_certificate,
+        client_key=client_key,
+        proxy=proxy_for(url, environ, grpc=is_grpc),
     )
-    if bool(settings.client_key) != bool(settings.client_certificate):
-        names = (variables.get(setting)[0] for setting in ("CLIENT_CERTIFICATE", "CLIENT_KEY"))
-        raise SettingError(f"set both {' and '.join(names)}; they may name the same file")
     settings.current_headers()
     return settings
 
 
-def _protocol(variables: _Variables) -> str:
-    return variables.choice("PROTOCOL", ("http/protobuf", "grpc"))
+def _client_files(variables: Variables) -> tuple[Path | None, Path | None]:
+    certificate = variables.pem_file("CLIENT_CERTIFICATE", b"CERTIFICATE")
+    key = variables.pem_file("CLIENT_KEY", b"PRIVATE KEY")
+    key_variable = variables.get("CLIENT_KEY")[0]
+    if key and not certificate:
+        variables.warn(key_variable, f"is ignored: set {_GENERAL}CLIENT_CERTIFICATE too")
+        return None, None
+    if certificate and not key:
+        try:
+            return certificate, variables.pem_file("CLIENT_CERTIFICATE", b"PRIVATE KEY")
+        except SettingError as error:
+            raise SettingError(f"{error}: set {key_variable}") from None
+    return certificate, key
 
 
-def _endpoint(signal: str, endpoints: _Variables, others: _Variables) -> tuple[str, SplitResult]:
-    name, text = endpoints.get("ENDPOINT")
-    if _protocol(others) == "grpc":
+def _protocol(variables: Variables, implied: str) -> str:
+    """`implied` is by the exporter's name, which in Python's SDK beats the variable."""
+    if implied:
+        return implied
+    name, protocol = variables.choice("PROTOCOL", (_HTTP, "grpc", "http/json"))
+    if protocol == "http/json":
+        variables.warn(name, f"is http/json, but the emitter sends {_HTTP} to the same endpoint")
+        return _HTTP
+    # Python's SDK defaults to gRPC, so an environment made for it need not name a protocol.
+    name, text = _endpoint_variable(variables)
+    is_bare = text and "://" not in text and variables.get("INSECURE")[1]
+    if not protocol and (is_bare or _GRPC_ENDPOINT.search(text)):
+        variables.warn(
+            name, f"looks like a gRPC endpoint, so gRPC is used: set {_GENERAL}PROTOCOL to choose"
+        )
+        return "grpc"
+    return protocol or _HTTP
+
+
+def _endpoint_variable(variables: Variables) -> tuple[str, str]:
+    """One signal never takes another's endpoint."""
+    return variables.under(variables.prefixes[0], _GENERAL).get("ENDPOINT")
+
+
+def _endpoint(signal: str, protocol: str, variables: Variables) -> tuple[str, SplitResult, str]:
+    """The variable, the URL, and the path of a Unix socket that stands in for its host."""
+    name, text = _endpoint_variable(variables)
+    if protocol == "grpc":
+        socket_path = _UNIX.sub("", text) if _UNIX.match(text) else ""
+        text = "localhost" if socket_path else _GRPC_SCHEME.sub("", text)
         if text and "://" not in text:
-            text = ("http://" if others.switch("INSECURE") else "https://") + text
-        return name, parse_url(name, text or "http://localhost:4317")._replace(path="", query="")
+            text = ("http://" if variables.switch("INSECURE") else "https://") + text
+        url = parse_url(name, text or "http://localhost:4317")
+        return name, url._replace(path="", query=""), socket_path
     url = parse_url(name, text or "http://localhost:4318")
     base = url.path.rstrip("/")
     if name == _GENERAL + "ENDPOINT":
-        return name, url._replace(path=f"{base.removesuffix('/v1/logs')}/v1/{signal}")
-    return name, url._replace(path=base if base.endswith(f"/v1/{signal}") else url.path or "/")
+        return name, url._replace(path=f"{base.removesuffix('/v1/logs')}/v1/{signal}"), ""
+    return name, url._replace(path=base if base.endswith(f"/v1/{signal}") else url.path or "/"), ""
 
 
 def parse_url(name: str, text: str) -> SplitResult:
@@ -221,15 +276,12 @@ def parse_url(name: str, text: str) -> SplitResult:
     return url._replace(path=path, query=query, fragment="")
 
 
-def _path(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
 HEADERS_FILE_VARIABLE = "RAYLOG_OTEL_HEADERS_FILE"
 _MAX_FILE_BYTES = 64 * 1024
 
 # The names that both HTTP and gRPC allow.
 _PAIR = re.compile(r"\s*([\w.-]+)\s*=(.*)", re.ASCII)
+_HTTP_PAIR = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*=(.*)", re.ASCII)
 _HTTP_LINE = re.compile(r"\s*([\w.-]+):(.*)", re.ASCII)
 _OURS = ("content-encoding", "content-length", "content-type", "transfer-encoding")
 
@@ -237,14 +289,36 @@ _OURS = ("content-encoding", "content-length", "content-type", "transfer-encodin
 def parse_headers(text: str, origin: str) -> dict[str, str]:
     """Reads `name=value,name=value` with percent-encoded values. Names come back in lower case."""
     headers: dict[str, str] = {}
+    for place, name, value in _pairs(text, origin, _PAIR):
+        headers |= _header(name, unquote(value), place)
+    return headers
+
+
+def _variable_headers(variables: Variables, *, is_grpc: bool) -> dict[str, str]:
+    """Also takes what an SDK does: an empty value and, over HTTP, any token and any UTF-8."""
+    variable, text = variables.get("HEADERS")
+    headers: dict[str, str] = {}
+    for place, name, value in _pairs(text, variable, _PAIR if is_grpc else _HTTP_PAIR):
+        value = unquote(value).strip()
+        if not value.strip("="):  # Its name may be a key in base64, so it is not shown.
+            variables.warn(variable, "has a header with no value, which is left out")
+        elif not is_grpc and value.replace("\t", " ").isprintable():
+            if name.lower() not in _OURS:  # HTTP clients send a character as its Latin-1 byte.
+                headers[name.lower()] = value.encode().decode("latin-1")
+        else:
+            headers |= _header(name, value, place)
+    return headers
+
+
+def _pairs(text: str, origin: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str, str]]:
+    """The place of each header, for errors, with its name and its encoded value."""
     for number, item in enumerate(filter(str.strip, re.split(r"[,\n]", text)), 1):
-        if not (pair := _PAIR.fullmatch(item)):
+        if not (pair := pattern.fullmatch(item)):
             raise SettingError(
                 f"{origin}: header {number} is not name=value; "
                 "write Authorization=Bearer%20KEY, and a comma in a value as %2C"
             )
-        headers |= _header(pair[1], unquote(pair[2]), f"{origin}: header {number}")
-    return headers
+        yield f"{origin}: header {number}", pair[1], pair[2]
 
 
 def parse_header_line(line: str, origin: str) -> dict[str, str]:

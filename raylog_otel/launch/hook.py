@@ -59,8 +59,10 @@ def _chained_hook() -> Callable[[object, bool], object] | None:
 def _launch(ray_params: object, head: bool) -> None:
     environ = {name: value for name, value in os.environ.items() if name != MARK_VARIABLE}
     _keep_headers_from_ray()
-    exporter = export_settings.load(environ).exporter
-    if exporter == "none":
+    export = export_settings.load(environ)
+    for warning in export.warnings:
+        say(warning)
+    if (exporter := export.exporter) == "none":
         return
     if sys.platform != "linux":
         raise SettingError("the emitter runs only on Linux")

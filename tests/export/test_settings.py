@@ -88,11 +88,6 @@ def test_an_unusable_headers_file_is_named_but_not_quoted(tmp_path, content):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("OTEL_LOGS_EXPORTER", "zipkin"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_LOGS_COMPRESSION", "zstd"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
-        ("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", "-1"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://c:99999"),

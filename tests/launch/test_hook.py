@@ -26,9 +26,7 @@ def test_the_hook_and_the_supervisor_import_only_the_standard_library():
 @pytest.mark.parametrize(
     ("variable", "value"),
     [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "carrier-pigeon"),
         ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", "collector 4318"),
-        ("OTEL_LOGS_EXPORTER", "zipkin"),
         ("RAYLOG_OTEL_MIN_LEVEL", "loud"),
         ("RAYLOG_OTEL_ONCE", "true"),
         ("RAYLOG_OTEL_PYTHON", "/no/such/python"),

@@ -32,13 +32,14 @@ class Metrics:
         self._delivered = False
         try:
             destination = settings.load_metrics(environ)
-            interval_s = settings.seconds(environ, "OTEL_METRIC_EXPORT_INTERVAL", 60.0) or 60.0
         except SettingError as error:
             log.warning("sending no metrics: %s", error)
             return
         if destination:
+            for warning in destination.warnings:
+                log.warning("%s", warning)
             self._thread = threading.Thread(
-                target=self._run, args=(destination, interval_s), name="metrics", daemon=True
+                target=self._run, args=(destination,), name="metrics", daemon=True
             )
             self._thread.start()
 
@@ -48,7 +49,8 @@ class Metrics:
         if self._delivered:
             self._thread.join(_LAST_SEND_S)
 
-    def _run(self, destination: settings.ExportSettings, interval_s: float) -> None:
+    def _run(self, destination: settings.ExportSettings) -> None:
+        interval_s = destination.interval_s
         if self._closing.wait(min(interval_s, _FIRST_S) * random.uniform(0.5, 1)):
             return
         # The SDK takes 0.2 s to load, which would delay the first lines and every short run.
