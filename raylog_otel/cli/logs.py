@@ -189,6 +189,8 @@ def _writer(entry: Entry) -> str:
     if get(Attr.PID) and source in (Source.WORKER, Source.TPU, Source.DRIVER):
         name = get(Attr.OPERATOR) or get(Attr.ACTOR) or get(Attr.TASK) or source
         return f"{name}[{get(Attr.PID)}]"
+    if source in (Source.DRIVER, Source.EVENT) and get(Attr.ORIGIN) == Origin.RAY:
+        return Origin.RAY
     return source if source == Source.DRIVER else get(Attr.FILE) or source
 
 

@@ -3,12 +3,13 @@
 import os
 import pty
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
 
 from tests.support.commands import COMMAND
-from tests.support.stores import following
+from tests.support.stores import following, row
 
 HOSTILE = "a\x9b2Jb\x07c\x08d\u202ee\x7f"
 
@@ -35,6 +36,73 @@ def test_nodes_are_merged_in_time_order(scene, cli):
     assert cli("logs", "--since", scene.head.stamp(360), *flags).bodies == ["line 6"]
     assert cli("logs", "--node", "head", *flags).bodies == ["line 2", "line 4", "line 6"]
     assert cli("logs", "--node", "ray-head/AAAAAA", *flags).bodies == ["line 2", "line 4", "line 6"]
+
+
+@pytest.fixture
+def noisy_job(scene):
+    job = scene.submit("train")
+    job.driver(2, "my own line")
+    job.driver(3, "(raylet) A worker died or was killed while executing a task")
+    job.task(4, 11, "[rank1]: loss 0.5")
+    job.task(5, 12, "loading")
+    core = f"python-core-worker-{job.worker_id(11)}_11.log"
+    scene.worker.write(6, core, f"[{scene.worker.stamp(6)} W 11 11] core.cc:1: routine warning")
+    job.crash(7, 11)
+    job.exit(8, 1)
+    return job
+
+
+def test_a_terminal_shows_a_jobs_own_output_and_rays_word_of_its_failures(scene, noisy_job, capfd):
+    shown = on_a_terminal("logs", "train", *scene.flags, env={"NO_COLOR": "1"}).splitlines()
+
+    assert [line.split(" ", 3)[3][:40] for line in shown[1:]] == [
+        "driver my own line",
+        "ray (raylet) A worker died or was killed",
+        "rank 1 loss 0.5",
+        "train[12] loading",
+        "ray ERROR A worker died or was killed. W",
+        "ray ERROR Completed a ray job train with",
+    ]
+    assert capfd.readouterr().err.count("add --origin all") == 1
+
+
+@pytest.mark.parametrize("flags", [["--origin", "ALL"], ["--origin", "ray"], ["--json"]])
+def test_a_terminal_gets_rays_lines_when_it_asks(scene, noisy_job, flags, capfd):
+    assert "routine warning" in on_a_terminal("logs", "train", *flags, *scene.flags)
+    assert "hidden" not in capfd.readouterr().err
+
+
+def test_a_pipe_gets_every_origin_unless_one_is_named(scene, noisy_job, cli):
+    assert "routine warning" in cli("logs", "train", *scene.flags).out
+    own = cli("logs", "train", "--origin", "user", "--json", *scene.flags)
+    assert own.bodies[1:] == ["my own line", "loss 0.5", "loading"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields", "prefix"),
+    [
+        (["--rank", "01"], {"rank": 1}, "rank 1"),
+        (["--run", "resnet"], {"train__run": "resnet", "rank": 0}, "rank 0"),
+        (["--trial", "fit_0001"], {"tune__trial": "fit_0001", "rank": 2}, "trial fit_0001 rank 2"),
+        (["--pid", "9"], {"process__pid": 9, "task_name": "load"}, "load[9]"),
+        (["--dataset", "d_3"], {"data__dataset": "d_3", "data__operator": "Map(f)"}, "Map(f)[5]"),
+        (["--operator", "Map(f)"], {"data__operator": "Map(f)"}, "Map(f)[5]"),
+        (["--app", "greet"], {"serve__application": "greet"}, "worker[5]"),
+        (
+            ["--deployment", "Hi"],
+            {"serve__deployment": "Hi", "serve__replica": "x1"},
+            "replica Hi/x1",
+        ),
+        (["--replica", "x1"], {"serve__deployment": "Hi", "serve__replica": "x1"}, "replica Hi/x1"),
+    ],
+)
+def test_a_filter_finds_its_writer_and_the_prefix_names_it(loki, cli, flags, fields, prefix):
+    now, worker = time.time_ns(), {"log_source": "worker", "process__pid": 5}
+    loki.add([row(now - 2, "other", **worker), row(now - 1, "wanted", **{**worker, **fields})])
+
+    (line,) = cli("logs", *flags, *loki.flags).out.splitlines()
+
+    assert line.endswith(f" - {prefix} wanted")
 
 
 def test_the_local_session_is_the_default(scene, cli, monkeypatch, tmp_path):
@@ -95,6 +163,7 @@ def test_a_closed_pipe_is_quiet(scene):
         (["--grep", "("], "put \\ before"),
         (["--level", "loud"], "use debug"),
         (["--source", "raylet"], "none of runtime_env"),
+        (["--origin", "mine"], "none of user, ray, device, all"),
         (["--tail", "-1"], "whole number"),
         (["--from", "loki:3100"], "not a URL"),
         (["--from", "datadog", "--session-dir", "."], "not both"),
