@@ -44,10 +44,12 @@ class Attr:
     STATED_TIME: Final = "log.stated_time"
     PART: Final = "part"
     PID: Final = "process.pid"
+    PROCESS_TITLE: Final = "process.title"
     WORKER_ID: Final = "worker_id"
     ACTOR: Final = "actor_name"
     TASK: Final = "task_name"
     RANK: Final = "rank"
+    LOCAL_RANK: Final = "local_rank"
     TRAIN_RUN: Final = "train.run"
     TRIAL: Final = "tune.trial"
     DATASET: Final = "data.dataset"
@@ -72,6 +74,7 @@ class Attr:
     REASON: Final = "reason"
     STATUS: Final = "status"
     ENTRYPOINT: Final = "job.entrypoint"
+    OMITTED_METADATA: Final = "job.omitted_metadata"
     FAILURE_CAUSE: Final = "failure.cause"
     FAILURE_SUMMARY: Final = "failure.summary"
     FAILURE_FINGERPRINT: Final = "failure.fingerprint"
@@ -222,6 +225,7 @@ class JobState:
     SUCCEEDED: Final = "SUCCEEDED"
     FAILED: Final = "FAILED"
     STOPPED: Final = "STOPPED"
+    PENDING: Final = "PENDING"  # Submitted, and its entrypoint has not started.
     RUNNING: Final = "RUNNING"
     ENDED: Final = "ENDED"  # A driver that was not submitted: no log has its exit code.
     UNKNOWN: Final = "UNKNOWN"  # Only its workers' records were found.
