@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from raylog_otel.attribute.bounded import Recent, Series
 from raylog_otel.attribute.installs import Installs
+from raylog_otel.attribute.long_waits import LongWaits
 from raylog_otel.attribute.waits import Demands
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
@@ -156,6 +157,8 @@ class OwnerIndex:
         self.jobs = Jobs()
         self.installs = Installs()
         self.demands = Demands()
+        self.long_waits = LongWaits(self.demands)
+        self.node_hosts: Recent[str, str] = Recent()  # Of dead nodes, from the GCS.
         self.node_deaths: Series[str] = Series()  # The GCS's lines.
         self.diagnoses: Recent[tuple[str, str], Attributes] = Recent(5000)  # See `event_key`.
         self.workers: Recent[str, Worker] = Recent(_WORKERS)

@@ -6,6 +6,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from raylog_otel.attribute.index import OwnerIndex, Worker, event_field, serve_instance
+from raylog_otel.attribute.long_waits import LONG_WAIT
+from raylog_otel.attribute.waits import read_wait
 from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse.state import ParserState
@@ -19,6 +21,7 @@ class About(Enum):
     JOB = auto()  # Its submission. The GCS knows.
     SUBMISSION = auto()  # Its job, now that it is over. The GCS knows.
     INSTALL = auto()  # Its submission. The GCS knows; the files do once it is over.
+    NODE = auto()  # Its host name. The GCS knows.
     FILES = auto()  # Something that a file is about to say.
 
 
@@ -199,7 +202,11 @@ def of_system_line(record: Record, index: OwnerIndex) -> Owner:
 
 def of_event_line(record: Record, index: OwnerIndex) -> Owner:
     """A line of one of Ray's event files."""
-    node_id = "" if messages.NODE_DEAD.match(record.body) else event_field(record, "node_id")
+    node_id = event_field(record, "node_id")
+    if messages.NODE_DEAD.match(record.body):  # The id is the dead node's, not the writer's.
+        return (
+            NOBODY if node_id in index.node_hosts else Owner(question=Question(About.NODE, node_id))
+        )
     if messages.LOW_ON_MEMORY.encode() in record.body[:200]:
         return of_memory_kill(record, index)._replace(node_id=node_id)
     if job_id := event_field(record, "job_id"):
@@ -268,14 +275,37 @@ def of_wait(log: LogInfo, record: Record, index: OwnerIndex) -> Owner | None:
         return _of_unstarted(time - int(waited[1]) * SECOND, index, has_timed_out=True)
     if log.key not in files.AUTOSCALER_LOGS:
         return None
+    wait = read_wait(body)
+    since = wait and index.long_waits.start(wait[1], wait[2], record.time)
     if demand := messages.NO_NODE_TYPE.search(body) or messages.CLUSTER_IS_FULL.search(body):
-        leases = index.demands.leases_for(messages.resources(demand["resources"]), time)
+        leases = index.demands.leases_for(
+            messages.resources(demand["resources"]), since or time, time
+        )
         found = {_of_lease(lease_id, at, index) for at, lease_id in leases}
+        if since and not all(_must_still_wait(each, since, index) for each in found):
+            return NOBODY
     elif messages.PENDING_GROUP.search(body) or messages.NO_NODE_TYPE_FOR_GROUP.search(body):
-        found = {of_job(each, index) for each in index.demands.jobs_with_pending_groups(time)}
+        asked_by = time - LONG_WAIT if since else time
+        groups = index.demands.pending_groups(time)
+        found = {of_job(job_id, index) for job_id, asked in groups.items() if asked <= asked_by}
     else:
         return None
     return found.pop() if len(found) == 1 else NOBODY
+
+
+def _must_still_wait(owner: Owner, since: int, index: OwnerIndex) -> bool:
+    """Another job may have taken a demand over, and the raylet need not say so."""
+    if owner.submission_id and index.submission(owner.submission_id).closing_event:
+        return False
+    if owner.job_id:
+        driver = index.workers.get(owner.job_id + "f" * _TASK_ID_DIGITS)
+        return not (driver and driver.ended)
+    # Ray gives up on an entrypoint with no event, so any later one may be the one that is left.
+    return not any(
+        each.submitted > since and not (each.supervisor or each.closing_event)
+        for name, each in index.submissions.items()
+        if name != owner.submission_id
+    )
 
 
 def _of_lease(lease_id: str, time: int, index: OwnerIndex) -> Owner:

@@ -51,15 +51,18 @@ class Demands:
         if group := self._groups.get(group_id):
             group.settled = min(group.settled, time)
 
-    def jobs_with_pending_groups(self, time: int) -> set[str]:
-        """A group's id ends in its job's."""
+    def pending_groups(self, time: int) -> dict[str, int]:
+        """When each job asked for its oldest pending group. A group's id ends in its job's."""
         return {
-            name[-8:] for name, each in self._groups.items() if each.asked <= time < each.settled
+            name[-8:]: each.asked
+            for name, each in reversed(self._groups.items())
+            if each.asked <= time < each.settled
         }
 
     def was_told(self, reason: str, resources: str, first: int, last: int) -> bool:
         return any(each == (reason, resources) for _, each in self.told.between(first, last))
 
-    def leases_for(self, resources: str, time: int) -> list[tuple[int, str]]:
-        found = self.refused_leases.between(time - _AUTOSCALER_NOTICES_WITHIN, time + SECOND)
+    def leases_for(self, resources: str, first: int, last: int) -> list[tuple[int, str]]:
+        """Those that the autoscaler's lines of these times can be about."""
+        found = self.refused_leases.between(first - _AUTOSCALER_NOTICES_WITHIN, last + SECOND)
         return [(at, lease_id) for at, (wanted, lease_id) in found if wanted == resources]

@@ -86,7 +86,11 @@ TPU_ZONE = _compile(rf"\(currently UTC ({UTC_OFFSET})\)")
 
 
 def dead_node(text: str) -> Attributes:
-    return {Attr.DEAD_NODE_ID: _find(r"node id: ([0-9a-f]+)", text)}
+    """Ray's name for a node is its address, unless `ray start` was given one."""
+    return {
+        Attr.DEAD_NODE_ID: _find(r"node id: ([0-9a-f]+)", text),
+        Attr.DEAD_NODE_HOST: _find(r"node name: (.{1,255}?) has been marked", text),
+    }
 
 
 NODE_LEFT = ", death reason = "  # The GCS logs this however a node goes.

@@ -45,6 +45,7 @@ _LEAST_SEVERITIES = {
     Event.JOB_FINISHED: UNSET,
     Event.ENV_READY: UNSET,
     Event.JOB_WAITING: WARN,
+    Event.JOB_STILL_WAITING: WARN,
 }
 # The events in Ray's event files: the name, how the message begins, and what reads its facts.
 _IN_EVENT_FILES = (
@@ -127,6 +128,8 @@ class EventRecogniser:
             if row := next((row for row in _IN_EVENT_FILES if row[1].match(record.body)), None):
                 event, _, read_facts = row
                 facts = read_facts(record.body.decode()) if read_facts else {}
+                if host := self._index.node_hosts.get(str(facts.get(Attr.DEAD_NODE_ID))):
+                    facts = {**facts, Attr.DEAD_NODE_HOST: host}
                 diagnosis = self._index.diagnoses.get(event_key(record), {})
                 yield record, event, {**facts, **diagnosis}
 
@@ -200,6 +203,9 @@ class EventRecogniser:
                 record.fields = record.fields.adding(
                     {Attr.FAILURE_KIND: failure.kind, Attr.RESOURCES: resources}
                 )
+                report = _Report(log, chunk.position(record.offset), record.time)
+                if log.kind is not Kind.RAYLET and (facts := self._long(report, reason, resources)):
+                    yield record, Event.JOB_STILL_WAITING, facts
                 if log.kind is Kind.RAYLET:
                     asker = run.owner.submission_id or run.owner.job_id
                 elif self._index.demands.was_told(
@@ -208,9 +214,16 @@ class EventRecogniser:
                     continue  # By the evidence, which a restart reads again.
                 else:
                     asker = ""  # The autoscaler's lines have an owner only at first.
-                report = _Report(log, chunk.position(record.offset), record.time)
                 if self._begins_wait((asker, reason, resources), report):
                     yield record, Event.JOB_WAITING, {Attr.REASON: reason}
+
+    def _long(self, report: _Report, reason: str, resources: str) -> Attributes:
+        """The facts of a long wait, for one of the autoscaler's lines in each minute."""
+        waits, time = self._index.long_waits, report.time
+        since = waits.start(reason, resources, time)
+        if since and waits.is_first_of_minute(reason, resources, time, report[:2]):
+            return {Attr.REASON: reason, Attr.DURATION_S: (time - since) // SECOND}
+        return {}
 
     def _begins_wait(self, key: tuple[str, str, str], report: _Report) -> bool:
         waits = self._waits.setdefault(key, [])
