@@ -1,7 +1,6 @@
 """The stages between reading and encoding, in their order."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +26,7 @@ from raylog_otel.parse.framing import frame, split_long
 from raylog_otel.parse.readers import RAW, dialects
 from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timeline import Starts
-from raylog_otel.parse.timestamps import Clock, Zone, name_time
+from raylog_otel.parse.timestamps import Clock, Zone, may_have_stamps, name_time
 from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Step
 from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Tag
@@ -35,7 +34,6 @@ from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
 
-_CLOCK = re.compile(rb":\d\d:")
 _RETRY_S, _PAUSE_S = 0.1, 0.05
 # Beside the node's resource: two ids, eight of the file, an offset, a part, and an event's facts.
 _OTHER_ATTRIBUTES = 19
@@ -132,8 +130,8 @@ class Pipeline:
 
         # Frame and parse.
         clock = self._clock(log, chunk.marks[-1].time, state.timeline.last)
-        frames = frame(chunk, self._dialects[log.kind], clock, state.rest)
-        state.rest = frames.rest
+        frames = frame(chunk, self._dialects[log.kind], clock, state.rest, state.joined)
+        state.rest, state.joined = frames.rest, frames.joined
         state.timeline.place(log.key, frames.records, chunk, starts)
         records = filters.without_noise(chunk.data, frames)
         name_exceptions(chunk.data, records)
@@ -164,7 +162,7 @@ class Pipeline:
 
         It changes nothing, and lets an old backlog be put in order before it is processed.
         """
-        if not (_CLOCK.search(data, start) or data.find(b'{"', start) >= 0):
+        if not may_have_stamps(data, start):
             return  # A file of bare prints is spared a look at each line.
         log = _describe(name)
         dialect, clock = self._dialects[log.kind], self._clock(log, written, 0)
@@ -190,8 +188,8 @@ class Pipeline:
         with suppress(Exception):
             state = ParserState.loads(chunk.parser_state)
             owner = self._attribution.of_log(log, state)
-        frames = frame(chunk, RAW, Clock(self._zone, 0))
-        state.rest = frames.rest
+        frames = frame(chunk, RAW, Clock(self._zone, 0), joined=state.joined)
+        state.rest, state.joined = frames.rest, frames.joined
         state.timeline.place(log.key, frames.records, chunk, Starts())
         self._masker.mask(data, frames.records, ())
         run = Run(owner, origins.of_log(log, state, self._index), state.names(), frames.records)

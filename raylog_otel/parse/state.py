@@ -21,6 +21,7 @@ _KEYS = {
     "env_hash": "h",
     "commands": "c",
     "wraps": "m",
+    "joined": "J",
     "fatal_time": "f",
     "second": "w",
     "lines_in_second": "n",
@@ -33,6 +34,7 @@ class ParserState:
 
     timeline: Timeline = field(default_factory=Timeline)
     rest: Rest | None = None
+    joined: str = ""  # Which lines ahead have gone already, in a record that began before them.
     job_id: str = ""
     submission_id: str = ""
     actor_name: str = ""

@@ -9,6 +9,7 @@ from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.framing import Frames
 from raylog_otel.parse.json_lines import REDRAW
+from raylog_otel.parse.prefixes import echoed_pid
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import ERROR, FATAL, INFO, SECOND, WARN, Record
@@ -36,7 +37,7 @@ class Filters:
         if frames.echoes:
             self.dropped[DropReason.COPY] = frames.echoes
         records = self._apply(self._noise_rules(data, frames.records), frames.records)
-        if not self._settings.keep_copies and (is_copy := self._copy_test()):
+        if not self._settings.keep_copies and (is_copy := self._copy_test(data)):
             return self._apply([(DropReason.COPY, is_copy)], records)
         return records
 
@@ -71,11 +72,13 @@ class Filters:
         if kind is Kind.WORKER and b"{" in data and _REDRAW_SEARCH.offsets(data, records):
             yield DropReason.REDRAW, lambda each: each.fields is REDRAW
 
-    def _copy_test(self) -> Callable[[Record], object] | None:
+    def _copy_test(self, data: bytes) -> Callable[[Record], object] | None:
         """For lines that are shipped from another file. If that file is missing, they stay."""
         log, index = self._log, self._index
         if log.kind is Kind.DRIVER:
-            return lambda each: _is_echo(each, index) or line_key_of(each) in index.setup_lines
+            return lambda each: (
+                _is_echo(each, data, index) or line_key_of(each) in index.setup_lines
+            )
         if log.key == files.DATA_LOG:
             return lambda each: line_key_of(each) in index.driver_lines
         if log.kind is Kind.DATA and index.has_data_log:
@@ -129,14 +132,13 @@ def _is_tpu_copy(log: LogInfo, record: Record, state: ParserState, index: OwnerI
     return repeated or _TPU_LEVELS[log.level] != max(levels)
 
 
-def _is_echo(record: Record, index: OwnerIndex) -> bool:
+def _is_echo(record: Record, data: bytes, index: OwnerIndex) -> bool:
     """The echoes that framing cannot know: with a logging config, or without colours."""
     if worker_id := record.fields.attributes.get("worker_id"):
         return not str(worker_id).endswith(_DRIVER_ID_END)
-    if record.fields.attributes:
-        context = messages.CONTEXT_WORKER.search(record.body)
-        return bool(context and not context[1].decode().endswith(_DRIVER_ID_END))
-    echo = messages.UNCOLOURED_ECHO.match(record.body)
+    if record.fields.attributes and (context := messages.CONTEXT_WORKER.search(record.body)):
+        return not context[1].decode().endswith(_DRIVER_ID_END)
     # A driver is not echoed, so a prefix with its pid is its own.
-    workers = index.by_pid.get(int(echo[1]), ()) if echo else ()
+    pid = echoed_pid(data, record.offset)
+    workers = index.by_pid.get(pid, ()) if pid else ()
     return any(not worker.is_driver for worker in workers)
