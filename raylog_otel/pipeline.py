@@ -11,7 +11,7 @@ from raylog_otel.attribute import origins
 from raylog_otel.attribute.attribution import Attribution, Run
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY
-from raylog_otel.config import Settings
+from raylog_otel.config import LEAN, Settings
 from raylog_otel.evidence.failed_jobs import FailedJobs
 from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
@@ -33,6 +33,7 @@ from raylog_otel.schema import Attr, Tag
 from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
+from raylog_otel.transform.routine import RoutineLines
 
 _RETRY_S, _PAUSE_S = 0.1, 0.05
 # Beside the node's resource: two ids, eight of the file, an offset, a part, and an event's facts.
@@ -71,6 +72,7 @@ class Pipeline:
         self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
         table = failure_table(settings.rules)
         self._events = EventRecogniser(self._index, table)
+        self._routine = RoutineLines() if settings.profile == LEAN else None
         self._masker = Masker(settings.mask, settings.mask_pattern)
         parsers = (
             dialects(max_fields, keep_copies=False) if settings.keep_copies else self._dialects
@@ -148,7 +150,8 @@ class Pipeline:
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, runs, owner)
-        runs = [run._replace(records=filters.select(run.records)) for run in runs]
+        routine = self._routine.offsets(log, chunk.data, runs) if self._routine else set()
+        runs = [run._replace(records=filters.select(run.records, routine)) for run in runs]
         state.wraps = self._masker.mask(chunk.data, records, state.wraps, bool(events))
         shorten_reasons(events)
 

@@ -1,7 +1,7 @@
 """Leaves out Ray's state dumps and copies, and what the settings drop."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 
 from raylog_otel.attribute.index import OwnerIndex, line_key_of
 from raylog_otel.config import Settings
@@ -41,9 +41,9 @@ class Filters:
             return self._apply([(DropReason.COPY, is_copy)], records)
         return records
 
-    def select(self, records: list[Record]) -> list[Record]:
+    def select(self, records: list[Record], routine: Set[int]) -> list[Record]:
         """Drops what the settings say, but never an event, since alerts depend on those."""
-        return self._apply(self._chosen_rules(), records)
+        return self._apply(self._chosen_rules(routine), records)
 
     def _apply(self, rules: Iterable[_Rule], records: list[Record]) -> list[Record]:
         for reason, drops in rules:
@@ -92,10 +92,12 @@ class Filters:
             return lambda each: each.fields.attributes.get(Attr.CODE_FILE) == "job_supervisor.py"
         return None
 
-    def _chosen_rules(self) -> Iterator[_Rule]:
+    def _chosen_rules(self, routine: Set[int]) -> Iterator[_Rule]:
         settings = self._settings
         if self._log.key in files.AUTOSCALER_LOGS and not settings.keep_state_dumps:
             yield DropReason.STATE_DUMP, _lists_a_wait
+        if routine:
+            yield DropReason.ROUTINE, lambda each: each.offset in routine
         if self._log.source in settings.drop_source:
             yield DropReason.SOURCE, lambda each: True
         if settings.min_level:
