@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
@@ -77,7 +77,12 @@ class Instruments:
 
     def _begin(self, resource: Attributes) -> None:
         self._resource, self._reader = resource, InMemoryMetricReader()
-        self._provider = MeterProvider([self._reader], Resource(resource), shutdown_on_exit=False)
+        self._provider = MeterProvider(
+            [self._reader],
+            Resource(resource),
+            AlwaysOffExemplarFilter(),  # Else the SDK reads a variable, and raises on `ALWAYS_ON`.
+            shutdown_on_exit=False,
+        )
         meter = self._provider.get_meter(INSTRUMENTATION_SCOPE, __version__)
         kinds = (meter.create_observable_gauge, GAUGES), (meter.create_observable_counter, COUNTERS)
         for create, metrics in kinds:
