@@ -198,6 +198,10 @@ class OwnerIndex:
     def worker(self, worker_id: str) -> Worker:
         return self.workers.get(worker_id) or self.workers.setdefault(worker_id, Worker())
 
+    def is_workers_pid(self, pid: int | None) -> bool:
+        """A driver is not echoed, so a prefix with its pid is its own."""
+        return any(not worker.is_driver for worker in self.by_pid.get(pid or 0, ()))
+
     def submission(self, submission_id: str) -> Submission:
         known = self.submissions.get(submission_id)
         return known or self.submissions.setdefault(submission_id, Submission())

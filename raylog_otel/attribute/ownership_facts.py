@@ -10,6 +10,7 @@ from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_en
 from raylog_otel.attribute.waits import read_wait
 from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
+from raylog_otel.parse import prefixes
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.timestamps import Clock, utc_offset
 from raylog_otel.records import MILLISECOND
@@ -92,26 +93,27 @@ def _supervisor(excerpt: Excerpt, index: OwnerIndex) -> None:
         index.jobs.state(ids["job_id"], RAY_ITSELF)
 
 
-def _connects(excerpt: Excerpt) -> list[int]:
+def _connects(excerpt: Excerpt, index: OwnerIndex) -> list[int]:
     """When a driver logged that it was connected, in text or in JSON. An echo does not count."""
     data, times = excerpt.data, []
     at = data.find(messages.CONNECTED.encode())
     while at >= 0:
         line = data[data.rfind(b"\n", max(at - 500, 0), at) + 1 : at]
-        if len(line) < 500 and b"pid=" not in line and (stamp := messages.ANY_STAMP.search(line)):
+        is_echo = prefixes.is_echo(line) or index.is_workers_pid(prefixes.echoed_pid(line))
+        if len(line) < 500 and not is_echo and (stamp := messages.ANY_STAMP.search(line)):
             times.append(excerpt.time(stamp))
         at = data.find(messages.CONNECTED.encode(), at + 1)
     return times
 
 
 def _dashboard(excerpt: Excerpt, index: OwnerIndex) -> None:
-    for time in _connects(excerpt):
+    for time in _connects(excerpt, index):
         index.jobs.saw_connect(time, RAY_ITSELF)
 
 
 def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
     submission_id = excerpt.log.submission_id
-    for time in _connects(excerpt):
+    for time in _connects(excerpt, index):
         index.jobs.saw_connect(time, submission_id)
         index.submission(submission_id).has_connected = True
     if index.has_data_log or b"Dataset" in excerpt.data:

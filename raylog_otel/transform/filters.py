@@ -140,7 +140,5 @@ def _is_echo(record: Record, data: bytes, index: OwnerIndex) -> bool:
         return not str(worker_id).endswith(_DRIVER_ID_END)
     if record.fields.attributes and (context := messages.CONTEXT_WORKER.search(record.body)):
         return not context[1].decode().endswith(_DRIVER_ID_END)
-    # A driver is not echoed, so a prefix with its pid is its own.
     pid = echoed_pid(data, record.offset)
-    workers = index.by_pid.get(pid, ()) if pid else ()
-    return any(not worker.is_driver for worker in workers)
+    return bool(pid) and index.is_workers_pid(pid)

@@ -318,3 +318,25 @@ def test_a_further_nodes_log_waits_until_that_node_is_known(stages):
     session.pipeline.set_nodes(SessionNodes(session.nodes.own, (second,)))
 
     assert {each.resource["node_id"] for each in session.read("raylet.1.out")} == {second.node_id}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "submission_id"),
+    [
+        ("(EngineCore_DP0 pid=7) ", "a"),
+        ("\x1b[1;36m(EngineCore_DP0 pid=7)\x1b[0;0m ", "a"),
+        ("(Engine pid=5) ", "a"),
+        ("[rank0]: ", "a"),
+        ("\x1b[36m(f pid=9)\x1b[0m ", None),
+        ("(f pid=9, ip=10.0.0.2) ", None),
+        ("(f pid=77) ", None),
+    ],
+)
+def test_a_driver_is_paired_through_a_prefix_but_not_through_an_echo(stages, prefix, submission_id):
+    session = stages().write(OUT, f":job_id:{JOB}\n")
+    session.write("job-driver-a.log", prefix + python_line("00,000", "Connected to Ray cluster."))
+    start_driver(session, JOB, "00,020")
+
+    found = [each.ids for each in session.read_all() if each.file.startswith("python-core")]
+
+    assert found == [(JOB, submission_id)]
