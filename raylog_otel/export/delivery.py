@@ -93,6 +93,10 @@ class Payload:
         for piece in pieces:
             self.add(piece)
 
+    @property
+    def first_block(self) -> Block:
+        return self._pieces[0].block
+
     def add(self, piece: Piece) -> None:
         self._pieces.append(piece)
         self.size += piece.size
@@ -149,30 +153,35 @@ class Delivery:
     send: Callable[[Payload], Reply]  # Waits out any back-off first, as does `probe`.
     probe: Callable[[], Reply]
     size_limit: Callable[[], int]
-    settle: Callable[[Payload, int, str], None]  # With the number rejected, and why.
+    settle: Callable[[Payload, Reply], None]  # For a reply that accepts it.
+    give_up: Callable[[Payload, str], None]
+    isolate: Callable[[Payload], list[Payload]]  # See `Isolation.deliver`.
 
     def deliver(self, payload: Payload) -> None:
         parts = [payload]
         while refused := self._bisect(parts):
             if self._backend_takes_records():
                 for part, reply in refused:
-                    self.settle(part, part.count, reply.cause)
+                    self.give_up(part, reply.cause)
                 return
             parts = [part for part, _ in refused]
 
     def _bisect(self, payloads: list[Payload]) -> list[tuple[Payload, Reply]]:
         """Delivers what the backend takes, and returns the rest."""
         parts, refused = deque(payloads), []
-        probed, splits, allowed = False, 0, FIRST_SPLITS
+        probed, splits, allowed, doubts = False, 0, FIRST_SPLITS, 0
         while parts:
             part = parts.popleft()
             if part.count > 1 and part.size > self.size_limit():
                 parts.extendleft(reversed(part.halves()))
                 continue
             reply = self.send(part)
+            doubts = doubts + 1 if reply.may_be_data else 0
             if reply.verdict is Verdict.ACCEPTED:
-                self.settle(part, min(reply.rejected, part.count), _partial_reason(reply, part))
+                self.settle(part, reply)
                 allowed = min(allowed + SPLITS_FOR_EACH_SUCCESS, MAX_SPLITS)
+            elif doubts > 1 and self.probe().verdict is Verdict.ACCEPTED:
+                parts.extendleft(reversed(self.isolate(part)))
             elif reply.verdict not in REFUSALS:
                 parts.appendleft(part)
             elif reply.verdict is Verdict.TOO_LARGE and part.count > 1:
@@ -198,7 +207,7 @@ class Delivery:
         return never_refused
 
 
-def _partial_reason(reply: Reply, part: Payload) -> str:
+def partial_reason(reply: Reply, part: Payload) -> str:
     if not reply.rejected:
         return ""
     what = f"backend rejected {reply.rejected} of a request's {part.count} records"

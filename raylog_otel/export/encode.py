@@ -67,6 +67,16 @@ def request(blocks: Iterable[Block]) -> bytes:
     return b"".join(pieces)
 
 
+def in_place_of(one: Block, other: Block) -> Block:
+    """A block of one record, with the resource of another and the time of its first record."""
+    from opentelemetry.proto.logs.v1.logs_pb2 import ScopeLogs
+
+    moved, there = (ScopeLogs.FromString(block.records) for block in (one, other))
+    moved.log_records[0].time_unix_nano = there.log_records[0].time_unix_nano
+    record = moved.SerializeToString()
+    return Block(other.resource, record, [len(record)])
+
+
 def overhead(block: Block) -> int:
     """The most that a block adds to a request beside its records."""
     return len(block.resource) + len(_SCOPE) + 10

@@ -21,6 +21,7 @@ _METHODS = {
 _TOO_LARGE = re.compile(r"larger than max|too large|status: 413", re.IGNORECASE)
 _TLS = re.compile(r"\b(ssl|tls)|certificate", re.IGNORECASE)
 _UNREACHABLE = re.compile(r"failed to connect|resolution failed|errors resolving", re.IGNORECASE)
+_MAY_BE_DATA = ("PERMISSION_DENIED", "INTERNAL", "UNKNOWN")  # What 403 and 500 become.
 
 
 class GrpcTransport:
@@ -78,6 +79,7 @@ def _reply_for(error: grpc.RpcError, settings: ExportSettings) -> Reply:
         verdict, what, fix = Verdict.REFUSED, "backend refused the request", check
     elif code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
         verdict, what, fix = Verdict.MISCONFIGURED, "backend refused the key", KEY_FIX
+        what = "backend refused access" if code == "PERMISSION_DENIED" else what
     elif code in ("UNIMPLEMENTED", "NOT_FOUND"):
         verdict, what, fix = Verdict.MISCONFIGURED, f"backend takes no {settings.signal}", check
     elif code in ("RESOURCE_EXHAUSTED", "UNKNOWN") and _TOO_LARGE.search(details):
@@ -91,7 +93,9 @@ def _reply_for(error: grpc.RpcError, settings: ExportSettings) -> Reply:
         verdict, what, fix = Verdict.MISCONFIGURED, "TLS failed", TLS_FIX
     elif code == "UNAVAILABLE" and _UNREACHABLE.search(details):
         verdict, what, fix = Verdict.UNREACHABLE, "cannot connect", f"{check}, and is up"
-    return Reply(verdict, f"{what} ({code} from {settings.endpoint})", fix, details, retry_after_s)
+    what += f" ({code} from {settings.endpoint})"
+    may_be_data = code in _MAY_BE_DATA and verdict is not Verdict.TOO_LARGE and not retry_after_s
+    return Reply(verdict, what, fix, details, retry_after_s, may_be_data=may_be_data)
 
 
 def _retry_after(error: grpc.RpcError) -> float:

@@ -169,7 +169,7 @@ def _judge(response: http.client.HTTPResponse, content: bytes, settings: ExportS
     elif status == 400:
         verdict, what = Verdict.REFUSED, "backend refused the request"
     elif status in (401, 403):
-        what, fix = "backend refused the key", KEY_FIX
+        what, fix = f"backend refused {'the key' if status == 401 else 'access'}", KEY_FIX
     elif status in (404, 405):
         what = f"backend takes no {settings.signal} at this path"
     elif status == 407:
@@ -179,7 +179,9 @@ def _judge(response: http.client.HTTPResponse, content: bytes, settings: ExportS
     elif status == 408 or 500 <= status < 600:
         verdict, what, fix = Verdict.FAILED, "backend failed", "check the backend"
     what += f" ({status} from {settings.endpoint})"
-    return Reply(verdict, what, fix, quote, _retry_after(response))
+    retry_after_s = _retry_after(response)
+    may_be_data = status in (403, 500) and not retry_after_s
+    return Reply(verdict, what, fix, quote, retry_after_s, may_be_data=may_be_data)
 
 
 def _json_partial(content: bytes) -> tuple[int, str]:

@@ -46,6 +46,7 @@ class Reply(NamedTuple):
     retry_after_s: float = 0.0
     rejected: int = 0  # Records that a partial success left out.
     wire_bytes: int = 0
+    may_be_data: bool = False  # A failure that some backends give for one record's content.
 
     @property
     def cause(self) -> str:

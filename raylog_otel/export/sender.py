@@ -16,8 +16,17 @@ from queue import Empty, SimpleQueue
 
 from raylog_otel.export import encode
 from raylog_otel.export.connection import LIFETIME_S, Connection
-from raylog_otel.export.delivery import Delivery, Health, Payload, PendingReceipt, Piece, Receipt
+from raylog_otel.export.delivery import (
+    Delivery,
+    Health,
+    Payload,
+    PendingReceipt,
+    Piece,
+    Receipt,
+    partial_reason,
+)
 from raylog_otel.export.encode import Block
+from raylog_otel.export.isolation import Isolation
 from raylog_otel.export.pacing import MAX_IN_FLIGHT, Backoff, SizeLimit
 from raylog_otel.export.reply import REFUSALS, Reply, Verdict
 from raylog_otel.export.settings import ExportSettings
@@ -165,11 +174,22 @@ class Sender:
 
     def _run(self, worker: _Worker) -> None:
         with closing(Connection(self._settings)) as connection, suppress(_Closed):
+            send = partial(self._send, worker, connection)
+
+            def probe_like(suspect: Payload) -> Reply:
+                return send(None, like=suspect.first_block)
+
+            def isolate(payload: Payload) -> list[Payload]:
+                search = partial(send, suspect=True)
+                return Isolation(search, probe_like, self._accept, self._give_up).deliver(payload)
+
             delivery = Delivery(
-                send=partial(self._send, worker, connection),
-                probe=partial(self._send, worker, connection, None),
+                send=send,
+                probe=partial(send, None),
                 size_limit=lambda: self._limit.bytes,
-                settle=self._settle,
+                settle=self._accept,
+                give_up=self._give_up,
+                isolate=isolate,
             )
             while True:
                 delivery.deliver(_next_payload(worker, connection))
@@ -180,7 +200,15 @@ class Sender:
                     self._changed.notify_all()
                 self._wake()
 
-    def _send(self, worker: _Worker, connection: Connection, payload: Payload | None) -> Reply:
+    def _send(
+        self,
+        worker: _Worker,
+        connection: Connection,
+        payload: Payload | None,
+        *,
+        suspect: bool = False,
+        like: Block | None = None,
+    ) -> Reply:
         """Sends a payload, or else a probe, as soon as it is this worker's turn."""
         with self._changed:
             while not self._closed:
@@ -191,9 +219,9 @@ class Sender:
             else:
                 raise _Closed
             round = self._backoff.round
-        reply = connection.post(
-            payload.body if payload else lambda: encode.request([self._probe()])
-        )
+        reply = connection.post(payload.body if payload else partial(self._probe_body, like))
+        if suspect and reply.may_be_data:
+            reply = reply._replace(verdict=Verdict.REFUSED)
         with self._changed:
             if self._closed:
                 raise _Closed
@@ -202,6 +230,9 @@ class Sender:
                 self._wake()
             self._changed.notify_all()
         return reply
+
+    def _probe_body(self, like: Block | None) -> bytes:
+        return encode.request([encode.in_place_of(self._probe(), like) if like else self._probe()])
 
     def _pace(self, reply: Reply, payload: Payload | None, round: int) -> None:
         now, verdict = time.monotonic(), reply.verdict
@@ -218,6 +249,12 @@ class Sender:
                 self._limit.forget()
             elif verdict is Verdict.FAILED and divisible and self._backoff.failures > 1:
                 self._limit.keeps_failing(divisible)
+
+    def _accept(self, payload: Payload, reply: Reply) -> None:
+        self._settle(payload, min(reply.rejected, payload.count), partial_reason(reply, payload))
+
+    def _give_up(self, payload: Payload, reason: str) -> None:
+        self._settle(payload, payload.count, reason)
 
     def _settle(self, payload: Payload, rejected: int, reason: str) -> None:
         with self._changed:

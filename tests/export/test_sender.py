@@ -1,10 +1,12 @@
 """The delivery rules, between a real Sender and a real server, over both protocols."""
 
+import itertools
+import random
 import time
 
 import pytest
 
-from raylog_otel.export import connection, delivery, pacing
+from raylog_otel.export import connection, delivery, isolation, pacing
 from raylog_otel.records import MAX_REQUEST_BYTES, MAX_REQUEST_RECORDS
 from tests.support.receiver import Reply
 from tests.support.sending import Sending, lines
@@ -157,6 +159,53 @@ def test_only_the_refused_records_are_lost(backend, sender, bad):
     assert sorted(backend.bodies("line")) == sorted(set(lines(2000)) - bad)
     assert "entry too old" in sender.receipts[0].reason
     assert sender.health().failing_since is None
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize("bad", [{0}, {3, 499}, set(range(0, 40, 2))], ids=len)
+def test_only_a_line_that_a_firewall_always_refuses_is_given_up(backend, sender, status, bad):
+    bad = {f"line {number}" for number in bad}
+    backend.policy = refuse(bad.__contains__, Reply(status, "blocked by rule 7"))
+    sender.put(lines(500))
+    assert sender.finish() == (500 - len(bad), len(bad))
+    assert backend.bodies("line") == [line for line in lines(500) if line not in bad]
+    assert "never this one" in sender.receipts[0].reason
+    assert "blocked by rule 7" in sender.receipts[0].reason
+    assert sender.has_room()
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize("pattern", ["xx.", "xxx..", "x.x.xx.x.x.x.x.xx."])
+def test_a_flaky_backend_costs_no_line(backend, sender, status, pattern):
+    random.seed(0)
+    turns = itertools.cycle(pattern)
+    backend.policy = lambda request: Reply(status) if next(turns) == "x" else None
+    for ticket in range(6):
+        sender.put(lines(3, 3 * ticket))
+        assert sender.finish() == (3 * ticket + 3, 0)
+    assert sorted(backend.bodies("line")) == sorted(lines(18))
+
+
+def test_a_key_that_is_revoked_during_the_search_costs_no_line(backend, sender):
+    backend.script(Reply(403), Reply(403), Reply())
+    backend.policy = lambda request: Reply(403)
+    sender.put(lines(200))
+    until(lambda: len(backend.requests) > 50)
+    assert sender.collect() == []
+    backend.policy = lambda request: None
+    assert sender.finish() == (200, 0)
+
+
+def test_an_outage_of_only_the_lines_stream_costs_no_line(backend, sender):
+    backend.policy = lambda request: (
+        Reply(500) if "node_id" in request.records[0].resource else None
+    )
+    sender.put(lines(2))
+    until(lambda: len(backend.requests) > 4 * isolation.FAILURES)
+    assert sender.collect() == []
+    backend.policy = lambda request: None
+    assert sender.finish() == (2, 0)
+    assert {each.time for each in backend.records if "node_id" in each.resource} == {1}
 
 
 def test_a_request_of_only_bad_records_is_given_up_in_a_bounded_number_of_tries(backend, sender):

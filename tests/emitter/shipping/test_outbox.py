@@ -110,11 +110,12 @@ def test_a_proxy_that_takes_only_small_requests_gets_every_line(node, backend):
     assert 0 < sum(request.reply.status == 413 for request in backend.requests) < 20
 
 
-def test_one_refused_record_is_reported_and_its_neighbours_arrive(node, backend):
+@pytest.mark.parametrize("code", [400, 403])
+def test_one_refused_record_is_reported_and_its_neighbours_arrive(node, backend, code):
     node.write(5000)
     bad = node.written[1234]
     backend.policy = lambda request: (
-        Reply(400, "entry too far behind") if any(r.body == bad for r in request.records) else None
+        Reply(code, "entry too far behind") if any(r.body == bad for r in request.records) else None
     )
     node.start(backend.environ)
     [loss] = assert_each_arrived_once(node, backend, but=[bad])
