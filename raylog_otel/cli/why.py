@@ -62,7 +62,7 @@ def _lines(job: Job, found: Diagnosis, screen: Terminal) -> Iterator[str]:
     else:
         outcome, colour = "has no known outcome", YELLOW
     summary = terminal.shortened(found.summary, _LONGEST_LINE)
-    heading = screen.paint(f"{job.name} {outcome}:", f"{BOLD};{colour}")
+    heading = screen.paint(f"{job.title} {outcome}:", f"{BOLD};{colour}")
     yield f"{heading} {screen.paint(summary, BOLD)}"
     if found.evidence:
         yield ""

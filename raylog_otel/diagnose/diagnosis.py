@@ -4,16 +4,15 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
+from raylog_otel.diagnose import cause, serve, waits
 from raylog_otel.diagnose import ending as endings
-from raylog_otel.diagnose import waits
-from raylog_otel.diagnose.cause import CauseFinder, Finding
 from raylog_otel.diagnose.explanation import Diagnosis, Evidence, Explainer
+from raylog_otel.diagnose.history import Finding, History
 from raylog_otel.diagnose.job import JobRecords
 from raylog_otel.diagnose.output import Output, first_line
 from raylog_otel.diagnose.summary import fingerprint, one_line, shortened
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.diagnose.waits import Wait
-from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.records import MINUTE, SECOND, rfc3339
 from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
@@ -38,38 +37,40 @@ def needs_details(records: JobRecords, table: FailureTable) -> bool:
     """Whether the answer may depend on the workers' last lines, the nodes, or a wait."""
     job = records.job
     if job.state != JobState.FAILED:
-        return job.state in (JobState.RUNNING, JobState.STOPPED)
+        return job.is_active or job.state == JobState.STOPPED
     ending = endings.of_job(job, Output(records.driver, table), table)
     if ending is None or job.never_ran:
         return not job.never_ran
     is_plain = ending.is_root and ending.failure.cause in (Cause.EXCEPTION, Cause.EXIT)
-    of_serve = messages.FAILED_APPLICATION.search(ending.text) or messages.FAILED_REQUEST.search(
-        ending.line
+    return (
+        not is_plain
+        or bool(ending.rank)
+        or serve.points_to_serve(ending)
+        or _is_timeout(ending.line)
     )
-    return not is_plain or bool(ending.rank or of_serve) or _is_timeout(ending.line)
 
 
 def diagnose(records: JobRecords, table: FailureTable) -> Diagnosis:
-    finder = CauseFinder(records, table)
-    found = finder.find()
-    wait = waits.of_job(records, finder.last_output_time)
+    history = History(records, table)
+    found = cause.find(history)
+    wait = waits.of_job(records, history.last_output_time)
     if found:
-        diagnosis = Explainer(records, found, finder.ending, table).explain()
-        _add_ending(diagnosis, finder, records)
+        diagnosis = Explainer(records, found, history.ending, table).explain()
+        _add_ending(diagnosis, history, records)
         is_start = found.error.failure is cluster.START_TIMEOUT
         if wait and wait.is_its_own and (is_start or _is_timeout(found.error.line)):
             _add_wait(diagnosis, wait)
     elif wait and wait.is_its_own:
         diagnosis = _waiting(records, wait)
-    elif records.job.state == JobState.RUNNING:
-        diagnosis = _running(records, finder)
+    elif records.job.is_active:
+        diagnosis = _running(records, history)
     else:
         diagnosis = _ended(records)
     if wait and not (wait.is_its_own or found):
         diagnosis.notes.append(
             f"A job waits for {wait.words}. No record shows whether it is this one."
         )
-    diagnosis.notes += _notes(records, finder, found)
+    diagnosis.notes += _notes(records, history, found)
     runbook = [f"Runbook: {diagnosis.failure.runbook}"] if diagnosis.failure.runbook else []
     diagnosis.advice = [*runbook, *diagnosis.advice][:MOST_ADVICE]
     diagnosis.details = {key: value for key, value in diagnosis.details.items() if value}
@@ -99,8 +100,8 @@ def _add_wait(diagnosis: Diagnosis, wait: Wait) -> None:
     diagnosis.details[Attr.RESOURCES] = wait.resources
 
 
-def _running(records: JobRecords, finder: CauseFinder) -> Diagnosis:
-    job, last = records.job, finder.last_output
+def _running(records: JobRecords, history: History) -> Diagnosis:
+    job, last = records.job, history.last_output
     if not job.has_run:
         summary = f"it has not started since it was submitted at {_time(job.started or 0)}"
         status = f"Ray's own word: ray job status {shlex.quote(job.name)}"
@@ -112,7 +113,7 @@ def _running(records: JobRecords, finder: CauseFinder) -> Diagnosis:
     else:
         lead = f"it seems to be still running, but has been silent since {_time(since)}"
         summary = one_line(
-            lead, "", _open_error(finder), f"its last line: {first_line(last)}" if last else ""
+            lead, "", _open_error(history), f"its last line: {first_line(last)}" if last else ""
         )
         row = cluster.SILENT
         diagnosis = Diagnosis(
@@ -123,14 +124,14 @@ def _running(records: JobRecords, finder: CauseFinder) -> Diagnosis:
         )
         diagnosis.details["silent_since"] = rfc3339(since)
     # The one that stopped first is the likeliest to hold up the others.
-    workers = [(each.last_line, each) for each in finder.incidents.workers if each.last_line]
+    workers = [(each.last_line, each) for each in history.incidents.workers if each.last_line]
     workers.sort(key=lambda pair: pair[0].time)
     diagnosis.evidence += [
         Evidence(line, [f"{worker}: {first_line(line)}"])
         for line, worker in workers[:_MOST_WORKERS_SHOWN]
     ]
     diagnosis.evidence += [
-        Evidence(each, [f"driver: {first_line(each)}"]) for each in finder.driver.last_lines(1)
+        Evidence(each, [f"driver: {first_line(each)}"]) for each in history.driver.last_lines(1)
     ]
     if len(workers) > _MOST_WORKERS_SHOWN:
         diagnosis.notes.append(f"{len(workers) - _MOST_WORKERS_SHOWN} more workers wrote later.")
@@ -157,9 +158,9 @@ def _ended(records: JobRecords) -> Diagnosis:
     return diagnosis
 
 
-def _add_ending(diagnosis: Diagnosis, finder: CauseFinder, records: JobRecords) -> None:
+def _add_ending(diagnosis: Diagnosis, history: History, records: JobRecords) -> None:
     """Shows how the driver ended too, where the cause is in another record."""
-    job, ending = records.job, finder.ending
+    job, ending = records.job, history.ending
     if ending is None or ending.entry is job.end or not ending.line:
         return
     if all(ending.entry != each.entry for each in diagnosis.evidence):
@@ -174,29 +175,31 @@ def _add_ending(diagnosis: Diagnosis, finder: CauseFinder, records: JobRecords) 
         ]
 
 
-def _notes(records: JobRecords, finder: CauseFinder, found: Finding | None) -> Iterator[str]:
+def _notes(records: JobRecords, history: History, found: Finding | None) -> Iterator[str]:
     job = records.job
-    trials = {each.error.trial: each.error for each in finder.driver.tracebacks if each.error.trial}
+    trials = {
+        each.error.trial: each.error for each in history.driver.tracebacks if each.error.trial
+    }
     if trials and (len(trials) > 1 or not found):
         last = list(trials.values())[-1]
         yield shortened(
             f"{_counted(len(trials), 'trial')} failed, such as {last.trial}: {last.line}", 300
         )
-    if not found and job.state != JobState.SUCCEEDED and (error := _open_error(finder)):
+    if not found and job.state != JobState.SUCCEEDED and (error := _open_error(history)):
         yield shortened(f"Its last error: {error}", 300)
     shown = (
         {found.error.entry.identity, *(each.identity for each in found.support)} if found else set()
     )
     others = {
         each.error.entry.identity: each.event
-        for each in (() if job.never_ran else finder.incidents.all)
+        for each in (() if job.never_ran else history.incidents.all)
         if each.event and not (each.is_of_node and each.time > (job.ended or each.time))
     }
     if counts := Counter(
         _INCIDENTS[event] for identity, event in others.items() if identity not in shown
     ):
         yield f"Also in its logs: {', '.join(_counted(n, name) for name, n in counts.items())}."
-    if found and job.state not in (JobState.FAILED, JobState.RUNNING):
+    if found and job.state != JobState.FAILED and not job.is_active:
         yield "No record says how the job ended, so it may have outlived this."
     if found and found.error.failure.cause in (Cause.CRASH, Cause.NODE_DEAD, Cause.OOM):
         yield from _shortages(records, found)
@@ -223,11 +226,11 @@ def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
                     yield f"{ago_s} s before, the node's {name} was {used:.0%} full."
 
 
-def _open_error(finder: CauseFinder) -> str:
+def _open_error(history: History) -> str:
     """The last exception after which a thread or a worker did not go on."""
-    if error := finder.thread_error():
+    if error := history.thread_error():
         return f"a thread of its driver died of {error.line}"
-    raised = [each for each in finder.incidents.all if each.error.type and not each.was_outlived]
+    raised = [each for each in history.incidents.all if each.error.type and not each.was_outlived]
     last = next((each for each in raised[::-1] if each.error.is_root), None)
     return f"{last.worker} raised {last.error.line}" if last else ""
 

@@ -131,26 +131,41 @@ def _was_fatal(printed: Printed, job: Job) -> bool:
 def _of_exit(job: Job, driver: Output) -> Error | None:
     """With no traceback, the program's last error, or else its last words."""
     error, last = last_error(driver), driver.last_lines(1)
+    if job.exit_code == _NOT_FOUND:
+        return _of_missing_command(job, driver)
     if error and last and _is_only_quoted(error, last[0]):
         error = None
-    if job.exit_code == _NOT_FOUND and last and "not found" in last[0].body:
-        return Error(last[0], cluster.COMMAND_NOT_FOUND, words=first_line(last[0]))
     if error and job.exit_code in (1, None) and not error.type and errors.names_exception(error):
         return error  # A syntax error has no traceback.
     if error and error.failure is not cluster.EXCEPTION and not error.type:
-        is_plain = error.failure.cause == Cause.EXCEPTION
-        return (
-            replace(error, failure=replace(error.failure, cause=Cause.EXIT)) if is_plain else error
-        )
+        return _as_exit(error)
     if not job.exit_code:
         return None
-    row = cluster.COMMAND_NOT_FOUND if job.exit_code == _NOT_FOUND else cluster.EXIT
+    row = cluster.EXIT
     if error and error.type and last and last[0].time >= error.time and last[0] is not error.entry:
         return Error(last[0], row, words=first_line(last[0]), related=f"after {error.line}")
     if error:
         return replace(error, failure=row, summary="", words=error.line)
     entry = last[0] if last else job.exit or _last(job)
     return Error(entry, row, words=first_line(entry) if last else "")
+
+
+def _of_missing_command(job: Job, driver: Output) -> Error:
+    """A shell has this code for a missing command, and the loader for a missing library."""
+    last = driver.last_lines(_LAST_LINES)
+    said = [each for each in last if "not found" in each.body] or last
+    error = last_error(driver)
+    if error and error.summary and error.entry in said:
+        return _as_exit(error)
+    entry = said[-1] if said else job.exit or _last(job)
+    return Error(entry, cluster.COMMAND_NOT_FOUND, words=first_line(entry) if said else "")
+
+
+def _as_exit(error: Error) -> Error:
+    """A known failure that was only printed is no exception."""
+    if error.failure.cause != Cause.EXCEPTION:
+        return error
+    return replace(error, failure=replace(error.failure, cause=Cause.EXIT))
 
 
 def _is_only_quoted(error: Error, last: Entry) -> bool:

@@ -68,6 +68,11 @@ class Error:
         return self.failure.role is Role.ROOT and not self.points_elsewhere
 
     @property
+    def is_of_machine(self) -> bool:
+        """Of a node's memory or devices, so that it matters which node."""
+        return self.failure.cause in (Cause.OOM, Cause.TPU, Cause.GPU)
+
+    @property
     def named_pid(self) -> str:
         """The last process that it names, which is the innermost."""
         return str((_NAMED_PID.findall(self.text) or [""])[-1])
@@ -123,6 +128,11 @@ def of_signal(entry: Entry, name: str, frame: Frame | None = None) -> Error:
 
 def as_failure(error: Error, failure: Failure) -> Error:
     return replace(error, failure=failure, summary=failure.summary)
+
+
+def waited_in_vain(error: Error) -> bool:
+    """For a peer, or on a queue."""
+    return error.failure.is_echo or error.type.endswith("Empty")
 
 
 def names_exception(error: Error) -> bool:

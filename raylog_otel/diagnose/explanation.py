@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from raylog_otel.diagnose import reports
-from raylog_otel.diagnose.cause import Finding
 from raylog_otel.diagnose.errors import Error
+from raylog_otel.diagnose.history import Finding
 from raylog_otel.diagnose.incidents import Worker
 from raylog_otel.diagnose.job import JobRecords
 from raylog_otel.diagnose.output import first_line

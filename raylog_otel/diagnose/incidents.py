@@ -51,6 +51,11 @@ class Worker:
         return next(iter(self.output.last_lines(1)), None)
 
     @property
+    def open_incidents(self) -> list["Incident"]:
+        """Those that may have ended it. A retry outlives a crash, but the worker does not."""
+        return [each for each in self.incidents if each.event or not each.was_outlived]
+
+    @property
     def code(self) -> str:
         """What it runs, which its peers run too."""
         return self.actor.partition("(")[0] or self.task
@@ -84,6 +89,16 @@ class Incident:
     @property
     def is_of_node(self) -> bool:
         return self.worker is None and self.event != Event.ENV_FAILED
+
+    @property
+    def is_crash(self) -> bool:
+        """A worker's own death, and not its word of another's."""
+        return self.error.failure is cluster.WORKER_DIED and not self.error.type
+
+    @property
+    def is_certain(self) -> bool:
+        """It is more than a traceback that somebody logged."""
+        return bool(self.event) or self.is_of_node or self.is_crash or self.error.is_of_machine
 
     def is_named_in(self, text: str) -> bool:
         name = self.node_id if self.is_of_node else self.worker.worker_id if self.worker else ""

@@ -102,6 +102,12 @@ class Output:
         own = (each for each in self.entries if id(each) not in self._in_tracebacks)
         return list(filter(_is_own_line, own))[-count:]
 
+    def error_above(self, raised: Error) -> Error | None:
+        """The error line that stands right above that error's traceback."""
+        above = [each.traceback for each in self.errors if each.error is raised]
+        headings = [each.heading for each in above if each]
+        return next((each.error for each in self.errors if each.error.line in headings), None)
+
     def crash(self) -> Error | None:
         """The signal that ended it, as `words`, with its Python frame. SIGTERM is no crash."""
         reports = [each for each in self.entries if _OF_A_CRASH.match(each.body)]
