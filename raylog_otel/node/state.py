@@ -16,13 +16,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from raylog_otel.node.identity import Node
 from raylog_otel.node.usage import KillCount
 from raylog_otel.records import Attributes, Record, RecordFields
-from raylog_otel.schema import Event
+from raylog_otel.schema import METADATA_PREFIX, Attr, Event, Tag
 
 DEFAULT_NAME = "raylog-otel"
 
@@ -36,9 +36,10 @@ USAGE_EVENTS = (Event.KERNEL_OOM_KILL, Event.HEARTBEAT)
 _USAGE_FILE = "usage.json"
 
 JOBS_VERSION = 1
+_JOBS_FILE = "jobs.json"
 # The metadata keys of `exec`'s --name and --owner, which hold whatever keys an emitter looks for.
 EXEC_NAME_KEY, EXEC_OWNER_KEY = "raylog_otel.name", "raylog_otel.owner"
-_MOST_JSON_BYTES = 8 * 1024 * 1024
+_MOST_JSON_BYTES = 16 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,6 +228,64 @@ def _usage_text(saved: SavedUsage, records: Sequence[Record]) -> str:
     ]
     content = {"counted": saved.counted, "resource": dict(saved.resource), "records": rows}
     return json.dumps({"version": USAGE_VERSION, **content}, separators=(",", ":"))
+
+
+class SavedInfo(NamedTuple):
+    """What was shipped with a job's records from some time on, and so is masked."""
+
+    since: int
+    tags: Attributes
+    attributes: Attributes
+
+
+class SavedJob(NamedTuple):
+    """What the GCS said of a driver or, with no `job_id`, of a submission. A row of jobs.json."""
+
+    job_id: str
+    submission_id: str | None  # "" for a plain driver, and None where it is not known.
+    is_internal: bool  # The driver is Ray's own.
+    checked: int  # When the GCS was last asked about the submission.
+    uses: Sequence[SavedInfo]  # Several, if the id was deleted and submitted again.
+
+
+def save_jobs(node_folder: Path, jobs: Sequence[SavedJob]) -> None:
+    content = {"version": JOBS_VERSION, "jobs": jobs}
+    _replace(node_folder / _JOBS_FILE, json.dumps(content, separators=(",", ":")))
+
+
+def saved_jobs(folder: StateFolder) -> list[SavedJob]:
+    """Those of all the session's emitters. Leaves out a file that is torn or of another version."""
+    jobs: list[SavedJob] = []
+    for saved in saved_nodes(folder):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            content = _read_json(folder.node(saved.node.node_id) / _JOBS_FILE)
+            if content["version"] == JOBS_VERSION:
+                jobs += [_saved_job(*row) for row in content["jobs"]]
+    return jobs
+
+
+def _saved_job(
+    job_id: str, name: str | None, is_internal: Any, checked: Any, uses: Any
+) -> SavedJob:
+    """A row can give a record nothing but a job's own attributes."""
+
+    def of_job(attributes: Mapping[str, Any], *names: str) -> Attributes:
+        return {
+            key: int(value) if key == Attr.OMITTED_METADATA else value.encode().decode()
+            for key, value in attributes.items()
+            if key.startswith(names)
+        }
+
+    infos = [
+        SavedInfo(
+            int(since),
+            of_job(tags, Tag.JOB_NAME, Tag.JOB_OWNER),
+            of_job(attributes, Attr.ENTRYPOINT, METADATA_PREFIX, Attr.OMITTED_METADATA),
+        )
+        for since, tags, attributes in uses
+    ]
+    name = None if name is None else str(name)
+    return SavedJob(bytes.fromhex(job_id).hex(), name, bool(is_internal), int(checked), infos)
 
 
 def save_exec_job(

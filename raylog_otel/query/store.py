@@ -44,7 +44,6 @@ class Query:
     clauses: tuple[tuple[Match, ...], ...] = ()  # In each clause, some match must fit.
     min_severity: int = 0
     text: str = ""  # Somewhere in the body.
-    any_text: tuple[str, ...] = ()  # At least one of these is in the body.
     # Never sent to a backend, whose regular expressions would mean something a little different.
     pattern: re.Pattern[str] | None = None
     since: int = 0
@@ -75,7 +74,6 @@ class Query:
         return (
             self.since <= time < (self.until or time + 1)
             and self.text in body
-            and (not self.any_text or any(each in body for each in self.any_text))
             and (self.pattern is None or self.pattern.search(body) is not None)
         )
 
