@@ -42,8 +42,6 @@ _LEVEL = r"(?P<level>TRACE|DEBUG|INFO|SUCCESS|WARNING|WARN|ERROR|CRITICAL|FATAL)
 _PLACE = r"(?P<file>[^\s:]{1,512}):(?P<line>\d{1,9})"
 _LOGGER = r"(?P<logger>\w[\w.-]{0,199})"
 _RANK = r"\[rank(?P<rank>\d{1,9})\]:"
-# By name, since Ray's echo of a worker's line has the same shape.
-_VLLM_PROCESS = r"(?:EngineCore|APIServer|ApiServer_|VllmWorker|Worker_[A-Z]P)[\w =]{0,60}"
 
 # Ray's Python code
 RAY_PYTHON = Format(
@@ -66,8 +64,8 @@ SERVE = Format(
 )
 # libtpu, absl and torch
 GLOG = Format(
-    b"IWEF[",
-    rf"(?:{_RANK})?(?P<level>[IWEF]){timestamps.GLOG} +\d+ {_PLACE}\](?: |$)",
+    b"IWEF",
+    rf"(?P<level>[IWEF]){timestamps.GLOG} +\d+ {_PLACE}\](?: |$)",
     example="I1225 10:13:24.190115      18 tpu_runtime.cc:870] ",
 )
 
@@ -86,8 +84,6 @@ USER_FORMATS = (
         rf"(?:{_RANK})?\[(?P<level>[IWEF]){timestamps.GLOG} {_PLACE}\] ",
         example="[rank0]:[E1225 10:13:24.190115000 ProcessGroupNCCL.cpp:607] ",
     ),
-    # torch's ranks
-    Format(b"[", rf"{_RANK}(?: |$)", example="[rank0]: "),
     # TensorFlow
     Format(
         _DIGITS,
@@ -114,16 +110,9 @@ USER_FORMATS = (
     ),
     # vLLM
     Format(
-        _LEVEL_INITIALS + b"(",
-        rf"(?:\([\w =]{{1,80}} pid=(?P<pid>\d{{1,9}})\) )?{_LEVEL} "
-        rf"{timestamps.VLLM} \[?{_PLACE}\](?: |$)",
-        example="(EngineCore_0 pid=91) INFO 12-25 10:16:01 [core.py:71] ",
-    ),
-    # vLLM's processes, when they print
-    Format(
-        b"(",
-        rf"\({_VLLM_PROCESS} pid=(?P<pid>\d{{1,9}})\)(?: |$)",
-        example="(EngineCore_0 pid=91) ",
+        _LEVEL_INITIALS,
+        rf"{_LEVEL} {timestamps.VLLM} \[?{_PLACE}\](?: |$)",
+        example="INFO 12-25 10:16:01 [core.py:71] ",
     ),
     # JAX
     Format(

@@ -10,7 +10,9 @@ from raylog_otel.schema import Attr
 
 ATTRIBUTES: dict[str, tuple[str, Callable[[bytes], str | int]]] = {
     "rank": (Attr.RANK, int),
+    "local_rank": (Attr.LOCAL_RANK, int),
     "pid": (Attr.PID, int),
+    "name": (Attr.PROCESS_TITLE, bytes.decode),
 }
 
 

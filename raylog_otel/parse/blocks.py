@@ -31,6 +31,7 @@ HEADER = re.compile(
 _OTHER_FRAMES = (b"> File ", "│".encode(), "╰".encode())
 _BAR = re.compile(rb" {1,2}\d{1,2}%\|")  # tqdm pads its percentage, which is no indent.
 _CHAIN = re.compile(rb"During handling of the above exception|The above exception was the direct")
+_UNSPACED_CHAIN = re.compile(rb"\n{1,2}((?:%b)[^\n]{0,80})\n{1,2}" % _CHAIN.pattern)
 _EXCEPTION = re.compile(rb"([A-Za-z_][\w.<>]{0,300})(?:\(\w{1,200}\))?(?::|$)")
 # The message of such an exception is another process's traceback, or a report with no prefix.
 _QUOTES_TRACEBACK = re.compile(
@@ -107,6 +108,11 @@ def _chain_ahead(first: bytes, lines: Iterator[tuple[int, bytes]]) -> int:
             if _ANOTHER_RECORD.match(line):
                 break
     return 0
+
+
+def with_blank_lines(body: bytes) -> bytes:
+    """Those around the link of a chain. torch gives them no prefix, so they show no writer."""
+    return _UNSPACED_CHAIN.sub(rb"\n\n\1\n\n", body)
 
 
 def _memory_report(first: bytes, following: Iterable[bytes]) -> tuple[int, bool]:

@@ -2,25 +2,32 @@
 
 Nothing is buffered here: a record that may not be whole is left unconsumed, and comes again. Only
 a chain of exceptions that goes on after a message of several lines is not waited for.
+
+Where writers share a file, a record takes its own writer's lines from among the others. The step
+that consumes its first line sends all of it, and saves which lines the next step must skip.
 """
 
 import codecs
 import math
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import accumulate, count
-from operator import add
+from functools import lru_cache, partial
+from itertools import islice
+from operator import attrgetter
 
 from raylog_otel.knowledge import messages
 from raylog_otel.parse import blocks, terminal
+from raylog_otel.parse.lines import Following, Lines
 from raylog_otel.parse.readers import Dialect
+from raylog_otel.parse.search import Interleaved
 from raylog_otel.parse.timestamps import Clock
 from raylog_otel.records import (
     CHUNK_BYTES,
     ERROR,
     MAX_BODY_BYTES,
     PLAIN,
+    SECOND,
     WARN,
     Chunk,
     Record,
@@ -79,39 +86,47 @@ class Frames:
     wait_s: float = 0.0  # How long the unconsumed rest may yet wait for more.
     echoes: int = 0
     rest: Rest | None = None
+    ahead: Sequence[int] = ()  # The indexes of the lines that these records took across others.
     joined: str = ""  # Which lines after `consumed` are in these records, or in earlier ones.
 
 
-def group(data: bytes, dialect: Dialect, clock: Clock, rest: Rest | None, quiet_s: float) -> Frames:
-    """A record that may go on is left out, unless the file has been quiet for long enough."""
-    return _Lines(data, dialect, clock).group(rest, quiet_s)
+class _Grouper:
+    """Makes the records of some whole lines.
 
+    A record that may go on is left out, with all after it, unless its writer has been quiet for
+    long enough. A method that adds lines to a record gives how many of them came right after its
+    first, and how much longer it must wait.
+    """
 
-class _Lines:
-    def __init__(self, data: bytes, dialect: Dialect, clock: Clock) -> None:
-        self._dialect = dialect
-        self._clock = clock
+    def __init__(
+        self,
+        data: bytes,
+        dialect: Dialect,
+        clock: Clock,
+        joined: Sequence[int],
+        quiet_s: Callable[[int], float],
+    ) -> None:
+        """`quiet_s` gives how long the writer of the bytes up to a position has been silent."""
+        self._dialect, self._clock, self._quiet_s = dialect, clock, quiet_s
         self._size = len(data)
-        self._lines = data.split(b"\n")
-        if not self._lines[-1]:
-            self._lines.pop()
-        self._starts = list(map(add, accumulate(map(len, self._lines), initial=0), count()))
-        self._echoes: list[int] = []
-        if not terminal.is_clean(data) or dialect.is_echo:
-            self._clean()
+        self._lines = Lines(data, dialect, joined)
+        self._texts = self._lines.texts
+        self._ahead: list[int] = []  # The lines that were added to a record across others.
+        self._first_interleaved = len(data)
 
-    def group(self, rest: Rest | None, quiet_s: float) -> Frames:
-        lines, starts, clock = self._lines, self._starts, self._clock
-        readers, openers = self._dialect.readers, self._dialect.openers
+    def group(self, rest: Rest | None) -> Frames:
+        lines, starts, clock = self._texts, self._lines.starts, self._clock
+        dialect = self._dialect
+        readers, openers = dialect.readers, dialect.openers
         # Most lines of a worker's file are whole records. Only an error, or a prefix with no
         # stamp, such as torch's rank or a warning's place, needs the closer look of `_claim`.
-        claims_from = 0 if self._dialect.prefixes or self._dialect.is_echo else ERROR
+        claims_from = 0 if dialect.starts or dialect.is_echo else ERROR
         records: list[Record] = []
         index, wait_s = 0, 0.0
         if rest and lines:
             record, index, wait_s = self._resume(rest)
-            if wait_s > quiet_s:
-                return Frames(wait_s=wait_s - quiet_s, rest=rest)
+            if wait_s:
+                return Frames(wait_s=wait_s, rest=rest)
             records.append(record)
         stop = min(len(lines), index + MAX_RECORDS)
         while index < stop:
@@ -127,134 +142,163 @@ class _Lines:
                     break
             else:
                 record = Record(starts[index], 0, PLAIN, line)
-                alone = not (openers[line[0]] and self._opener(line))
+                alone = not (openers[line[0]] and dialect.opener(line))
             if not alone:
+                if not (record.body or record.fields.severity):  # An empty line with a prefix.
+                    index += 1
+                    continue
                 taken, wait_s = self._claim(record, index)
-                if wait_s > quiet_s:
+                if wait_s:
                     break
                 index += taken
             records.append(record)
             index += 1
+        if self._ahead:
+            self._mark_interleaved(records)
         return Frames(
             records,
             consumed=min(starts[index], self._size),
-            wait_s=wait_s - quiet_s if index < stop else 0.0,
-            echoes=sum(line < index for line in self._echoes),
+            wait_s=wait_s,
+            echoes=bisect_left(self._lines.echoes, index),
             rest=None if index else rest,
+            ahead=self._ahead,
         )
 
-    def _clean(self) -> None:
-        is_echo = self._dialect.is_echo
-        for index, line in enumerate(self._lines):
-            if is_echo and is_echo(line):
-                self._echoes.append(index)
-                line = b""
-            elif b"\r" in line:
-                skipped = terminal.superseded(line)
-                self._starts[index] += skipped
-                line = line[skipped:]
-            self._lines[index] = terminal.clean(line)
+    def _mark_interleaved(self, records: list[Record]) -> None:
+        first, last = self._first_interleaved, self._lines.starts[max(self._ahead)]
+        for index, each in enumerate(records):
+            if first <= each.offset <= last:
+                records[index] = Interleaved(each.offset, each.time, each.fields, each.body)
 
     def _resume(self, rest: Rest) -> tuple[Record, int, float]:
         """The last part of a long record, the index of the line after it, and its wait."""
         fields = RecordFields(rest.severity, {Attr.PART: rest.parts + 1})
-        record = Record(0, 0, fields, self._lines[0])
+        record = Record(0, 0, fields, self._texts[0])
         if not rest.multiline:
             taken, wait_s = 0, 0.0
-        elif self._dialect.prefixes:
-            taken, wait_s = self._extend_to_prefix(record, 0)
+        elif self._dialect.starts:
+            taken, wait_s = self._extend_to_start(record, 0)
         else:
             header = b"Traceback (most recent call last):"
-            taken, wait_s = self._extend(record, 0, blocks.traceback, header)
+            following = self._lines.after(0, has_prefix=False)
+            taken, wait_s = self._extend(record, following, blocks.traceback, header)
         return record, taken + 1, wait_s
 
     def _claim(self, record: Record, index: int) -> tuple[int, float]:
-        """Adds to a record the lines that continue it: how many, and how long it may wait."""
-        line, fields = self._lines[index], record.fields
+        line, fields, dialect = self._texts[index], record.fields, self._dialect
         if line.startswith(b"{"):
             return 0, 0.0
-        if record.time and self._dialect.prefixes:
+        if record.time and dialect.starts:
             if record.body.startswith(messages.STATE_DUMP_PREFIX):
-                return self._extend(record, index, _state_dump)
-            return self._extend_to_prefix(record, index)
-        if opener := self._opener(record.body):
+                return self._extend(record, self._lines.after(index, False), _state_dump)
+            return self._extend_to_start(record, index)
+        opener = dialect.opener(record.body)
+        is_output = dialect.is_echo and record.body.startswith(messages.COMMAND_OUTPUT_PREFIX)
+        if not (opener or fields.severity >= WARN or is_output):
+            return 0, 0.0
+        writer, text = (None, line) if fields is PLAIN else dialect.writers.split(line)
+        if text.startswith(b"{"):
+            return 0, 0.0
+        if opener:
             record.fields = _at_least(fields, opener.severity)
-            if fields is PLAIN:
-                return self._extend(record, index, opener.extent)
-            return self._extend_prefixed(record, index, opener.extent, fields)
+            following = self._lines.after(index, bool(writer))
+            if record.body == text:
+                return self._extend(record, following, opener.extent)
+            return self._extend_repeated(record, following, opener.extent, fields)
         if fields.severity >= ERROR:
-            return self._extend_error(record, index)
-        if fields.severity == WARN and line.startswith((b"/", b"<")):
-            return self._extend(record, index, blocks.source_line)
-        if self._dialect.is_echo and record.body.startswith(messages.COMMAND_OUTPUT_PREFIX):
-            # Ray's copy of pip's output.
+            return self._extend_error(record, self._lines.after(index, bool(writer)))
+        if fields.severity == WARN and text.startswith((b"/", b"<")):
+            return self._extend(record, self._lines.after(index, bool(writer)), blocks.source_line)
+        if is_output:  # Ray's copy of pip's output.
             unstamped = blocks.lines_that(
-                lambda line: not _is_stamped(self._dialect.read(line, self._clock))
+                lambda line: not _is_stamped(dialect.read(line, self._clock))
             )
-            return self._extend(record, index, unstamped)
+            return self._extend(record, self._lines.after(index, bool(writer)), unstamped)
         return 0, 0.0
 
     def _extend(
-        self, record: Record, index: int, extent: blocks.Extent, first: bytes = b""
+        self, record: Record, following: Following, extent: blocks.Extent, first: bytes = b""
     ) -> tuple[int, float]:
-        taken, ran_out = extent(first or record.body, self._after(index))
-        _join(record, self._lines[index + 1 : index + 1 + taken])
-        return taken, RECORD_WAIT_S if ran_out else 0.0
+        taken, ran_out = extent(first or record.body, following.text())
+        if ran_out and (wait_s := self._wait_s(following, RECORD_WAIT_S)):
+            return 0, wait_s
+        return self._take(record, following, list(islice(following.text(), taken))), 0.0
 
-    def _extend_to_prefix(self, record: Record, index: int) -> tuple[int, float]:
+    def _extend_to_start(self, record: Record, index: int) -> tuple[int, float]:
         """In Ray's and libtpu's own logs, a message runs on until the next line with a prefix."""
-        lines, prefixes, clock = self._lines, self._dialect.prefixes or (), self._clock
+        lines, starts, clock = self._texts, self._dialect.starts or (), self._clock
         last = index
         for at in range(index + 1, len(lines)):
             if line := lines[at]:
-                for read in prefixes[line[0]]:
+                for read in starts[line[0]]:
                     if read(line, 0, clock):
                         _join(record, lines[index + 1 : last + 1])
                         return last - index, 0.0
                 last = at
         _join(record, lines[index + 1 : last + 1])
-        return last - index, RECORD_WAIT_S
+        return last - index, max(RECORD_WAIT_S - self._quiet_s(self._size), 0.0)
 
-    def _extend_prefixed(
-        self, record: Record, index: int, extent: blocks.Extent, fields: RecordFields
+    def _extend_repeated(
+        self, record: Record, following: Following, extent: blocks.Extent, fields: RecordFields
     ) -> tuple[int, float]:
-        """For a stack whose every line has the prefix, as torch and vLLM write theirs."""
+        """For a stack whose every line has the level and place again, as vLLM writes its own."""
         bodies: list[bytes] = []
 
-        def following() -> Iterator[bytes]:
-            for line in self._after(index):
-                other = self._dialect.read(line, self._clock)
-                if other is None or other.fields.attributes != fields.attributes:
+        def repeating() -> Iterator[bytes]:
+            for index in following.lines():
+                if (body := self._body_if_like(index, fields)) is None:
                     return
-                bodies.append(other.body)
-                yield other.body
+                bodies.append(body)
+                yield body
 
-        taken, ran_out = extent(record.body, following())
+        taken, ran_out = extent(record.body, repeating())
         if not bodies:
-            return self._extend(record, index, extent)
-        _join(record, bodies[:taken])
-        at_end = index + 1 + len(bodies) == len(self._lines)
-        return taken, RECORD_WAIT_S if ran_out and at_end else 0.0
+            return self._extend(record, following, extent)
+        at_end = len(bodies) == following.stop - following.start
+        if ran_out and at_end and (wait_s := self._wait_s(following, RECORD_WAIT_S)):
+            return 0, wait_s
+        return self._take(record, following, bodies[:taken]), 0.0
 
-    def _extend_error(self, record: Record, index: int) -> tuple[int, float]:
+    def _extend_error(self, record: Record, following: Following) -> tuple[int, float]:
         """`logger.exception` and a failed check put their stack under the line."""
-        if index + 1 == len(self._lines):
-            return 0, TRACEBACK_WAIT_S
-        below = self._lines[index + 1]
+        if following.start >= following.stop:
+            return 0, self._wait_s(following, TRACEBACK_WAIT_S)
+        index = following.indexes[following.start]
+        below = following.texts[index]
         if below.startswith((b"*** StackTrace", b"*** Check failure", b"Exception raised from")):
-            return self._extend(record, index, blocks.native_stack)
+            return self._extend(record, following, blocks.native_stack)
         if blocks.HEADER.match(below):
-            return self._extend(record, index, blocks.traceback)
+            return self._extend(record, following, blocks.traceback)
+        if b"Traceback" in below and blocks.HEADER.match(
+            self._body_if_like(index, record.fields) or b""
+        ):
+            return self._extend_repeated(record, following, blocks.traceback, record.fields)
         return 0, 0.0
 
-    def _opener(self, text: bytes) -> blocks.Opener | None:
-        for opener in self._dialect.openers[text[0]] if text else ():
-            if opener.opens(text):
-                return opener
-        return None
+    def _body_if_like(self, index: int, fields: RecordFields) -> bytes | None:
+        other = self._dialect.read(self._texts[index], self._clock)
+        return other.body if other and other.fields.attributes == fields.attributes else None
 
-    def _after(self, index: int) -> Iterator[bytes]:
-        return map(self._lines.__getitem__, range(index + 1, len(self._lines)))
+    def _wait_s(self, following: Following, longest_s: float) -> float:
+        """How much longer to wait for a writer's next line."""
+        if following.is_complete:
+            return 0.0
+        end = self._lines.starts[following.last + 1]
+        return max(longest_s - self._quiet_s(min(end, self._size)), 0.0)
+
+    def _take(self, record: Record, following: Following, texts: list[bytes]) -> int:
+        if not texts:
+            return 0
+        _join(record, texts)
+        if following.texts is not self._texts:
+            record.body = blocks.with_blank_lines(record.body)
+        if following.indexes[following.start + len(texts) - 1] == following.first + len(texts):
+            return len(texts)
+        indexes = list(islice(following.lines(), len(texts)))
+        self._lines.remove(indexes)
+        self._ahead += indexes
+        self._first_interleaved = min(self._first_interleaved, record.offset)
+        return 0
 
 
 _state_dump = blocks.lines_that(lambda line: line.startswith(messages.STATE_DUMP_PREFIX))
@@ -280,44 +324,93 @@ LINE_WAIT_S = 5.0
 def frame(
     chunk: Chunk, dialect: Dialect, clock: Clock, rest: Rest | None = None, joined: str = ""
 ) -> Frames:
+    """`rest` and `joined` are those of the step before."""
+    before = _load_joined(joined, chunk.offset)
+
+    def group(data: bytes, quiet_s: Callable[[int], float]) -> Frames:
+        return _Grouper(data, dialect, clock, before, quiet_s).group(rest)
+
+    frames = _frame(chunk, group, rest)
+    if before or frames.ahead:
+        done, lines = chunk.data.count(b"\n", 0, frames.consumed), chunk.data.count(b"\n")
+        # What is added to an unfinished line must not be skipped with it.
+        ahead = before + [index for index in frames.ahead if index < lines]
+        later = [index - done for index in ahead if index >= done]
+        frames.joined = _dump_joined(later, chunk.position(frames.consumed))
+    return frames
+
+
+def _dump_joined(indexes: list[int], offset: int) -> str:
+    """The offset in the file, and a bit for each line from there on."""
+    return f"{offset}:{sum(1 << index for index in set(indexes)):x}" if indexes else ""
+
+
+def _load_joined(saved: str, offset: int) -> list[int]:
+    """At another offset the file has been replaced, and its lines are not those that were sent."""
+    saved_offset, _, bits = saved.partition(":")
+    if saved_offset != str(offset):
+        return []
+    return [index for index, bit in enumerate(reversed(f"{int(bits, 16):b}")) if bit == "1"]
+
+
+_Group = Callable[[bytes, Callable[[int], float]], Frames]
+
+
+def _still_writing(end: int) -> float:
+    return 0.0
+
+
+def _finished(end: int) -> float:
+    return math.inf
+
+
+def _writers_quiet_s(chunk: Chunk, end: int) -> float:
+    """One rank's last record must not hold up the others for as long as they go on printing."""
+    if end == len(chunk.data):
+        return chunk.quiet_s
+    if chunk.held_s >= LINE_WAIT_S:
+        return math.inf
+    written = chunk.marks[bisect_left(chunk.marks, end, key=attrgetter("end"))].time
+    return chunk.quiet_s + max(chunk.marks[-1].time - written, 0) / SECOND
+
+
+def _frame(chunk: Chunk, group: _Group, rest: Rest | None) -> Frames:
     data = chunk.data[:CHUNK_BYTES]
     full = len(data) == CHUNK_BYTES
     if (lines := data.count(b"\n")) > MAX_RECORDS:
         # Only so many are taken, so the others are not split and cleaned again in every step.
         some = data.rfind(b"\n", 0, len(data) * MAX_RECORDS // lines) + 1
-        frames = group(data[:some], dialect, clock, rest, quiet_s=0.0)
+        frames = group(data[:some], _still_writing)
         if frames.consumed:
             return replace(frames, wait_s=0.0)
     if chunk.final and not full:
-        return group(data, dialect, clock, rest, quiet_s=math.inf)
+        return group(data, _finished)
 
     whole = data.rfind(b"\n") + 1
-    tail = len(data) - whole
+    if whole == len(data) and not full:
+        return group(data, partial(_writers_quiet_s, chunk))
     # A partial line may belong to the record before it, which therefore waits as long.
-    quiet_s = 0.0 if full or tail else chunk.quiet_s
-    frames = group(data[:whole], dialect, clock, rest, quiet_s)
-    if not (full or tail):
-        return frames
+    frames = group(data[:whole], _still_writing)
     if frames.consumed:
         return replace(frames, wait_s=0.0)
     # The last carriage return stays, since it shows that a bar may follow.
     if not (whole or rest) and (redrawn := data.rfind(b"\r", 0, terminal.superseded(data))) > 0:
         return Frames(consumed=redrawn)
     if full:
-        return _first_part(data, dialect, clock, rest)
+        return _first_part(data, group, rest)
 
     waited_s = max(chunk.held_s, chunk.quiet_s)
     characters = codecs.utf_8_decode(data[-4:], "replace", False)[1] + max(len(data) - 4, 0)
     if waited_s < LINE_WAIT_S or not characters:
         return Frames(wait_s=LINE_WAIT_S - waited_s % LINE_WAIT_S, rest=rest)
-    return group(data[:characters], dialect, clock, rest, quiet_s=math.inf)
+    return group(data[:characters], _finished)
 
 
-def _first_part(data: bytes, dialect: Dialect, clock: Clock, rest: Rest | None) -> Frames:
+def _first_part(data: bytes, group: _Group, rest: Rest | None) -> Frames:
     """Of a record that fills a chunk and has not ended."""
     cut = cut_point(data)
     whole = data.rfind(b"\n", 0, cut) + 1
-    frames = group(data[: whole or cut], dialect, clock, rest, quiet_s=math.inf)
+    frames = group(data[: whole or cut], _finished)
     if not frames.records or (whole and data.find(b"\n", cut) < 0):
         return frames  # What is long is the line after this record.
     record = frames.records[-1]

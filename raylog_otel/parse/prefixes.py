@@ -6,7 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from raylog_otel.knowledge import messages
-from raylog_otel.knowledge.prefixes import ATTRIBUTES, IN_VLLM_COLOURS, PREFIXES, PROCESS, Prefix
+from raylog_otel.knowledge.prefixes import (
+    ATTRIBUTES,
+    FIRST_BYTES,
+    IN_VLLM_COLOURS,
+    PREFIXES,
+    PROCESS,
+    Prefix,
+)
 from raylog_otel.parse import terminal
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import RecordFields, Value
@@ -65,7 +72,7 @@ def _writer(stack: bytes) -> Writer:
         if "local_rank" in found.re.groupindex:
             attributes.pop(Attr.RANK, None)  # What srun or mpirun has numbered is torchrun itself.
         for group, value in found.groupdict().items():
-            if value and group in ATTRIBUTES:
+            if value:
                 attributes[ATTRIBUTES[group][0]] = ATTRIBUTES[group][1](value)
         at = found.end()
     return Writer(stack.rstrip(), RecordFields(attributes=attributes, shared=True), is_certain)
@@ -74,7 +81,8 @@ def _writer(stack: bytes) -> Writer:
 def _behind(rows: Iterable[Prefix], echo: re.Pattern[bytes]) -> re.Pattern[bytes]:
     """A driver that runs under a launcher, or in vLLM's engine, has a prefix before its echoes."""
     prefix = _any_of(rows, IN_VLLM_COLOURS)
-    start = rf"{prefix}{{0,{_MAX_STACKED}}}(?=[(\x1b])(?!{prefix})"
+    first = re.escape(FIRST_BYTES.decode())
+    start = rf"(?=[{first}\x1b]){prefix}{{0,{_MAX_STACKED}}}(?=[(\x1b])(?!{prefix})"
     return re.compile(b"%b(?:%b)" % (start.encode(), echo.pattern))
 
 

@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from raylog_otel.knowledge import formats, messages
+from raylog_otel.knowledge import formats, messages, prefixes
 from raylog_otel.knowledge.files import Kind
 from raylog_otel.knowledge.formats import ATTRIBUTES, LEVELS, Format
 from raylog_otel.parse import blocks
 from raylog_otel.parse.blocks import Opener
-from raylog_otel.parse.json_lines import json_reader
+from raylog_otel.parse.json_lines import REDRAW, json_reader
+from raylog_otel.parse.prefixes import ALL, UNLIKE_ECHOES, Prefixes, is_echo
 from raylog_otel.parse.timestamps import MILLISECONDS, Clock
-from raylog_otel.records import (
-    Record,
-    RecordFields,
-)
+from raylog_otel.records import Record, RecordFields
 
 Reader = Callable[[bytes, int, Clock], Record | None]
 """Makes the record of a line at an offset, or None if the line is not in its format."""
@@ -36,8 +34,9 @@ class Dialect:
 
     readers: Sequence[tuple[Reader, ...]]
     openers: Sequence[tuple[Opener, ...]]
+    writers: Prefixes = ALL
     # Where set, a line in one of these formats runs on until the next line in one of them.
-    prefixes: Sequence[tuple[Reader, ...]] | None = None
+    starts: Sequence[tuple[Reader, ...]] | None = None
     is_echo: Callable[[bytes], object] | None = None
 
     def read(self, line: bytes, clock: Clock) -> Record | None:
@@ -45,34 +44,78 @@ class Dialect:
         readers = self.readers[line[0]] if line else ()
         return next(filter(None, (read(line, 0, clock) for read in readers)), None)
 
+    def opener(self, text: bytes) -> Opener | None:
+        for opener in self.openers[text[0]] if text else ():
+            if opener.opens(text):
+                return opener
+        return None
+
 
 RAW = Dialect([()] * 256, [()] * 256)
 
 
 def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
-    json = json_reader(max_fields)
     of_ray = [
         (formats.RAY_PYTHON.first_bytes, _quick_reader(formats.RAY_PYTHON, 0, b" -- ")),
         (formats.RAY_CPP.first_bytes, _quick_reader(formats.RAY_CPP, 1, b": ")),
         *_rows(formats.SERVE),
     ]
     text = [*of_ray, *_rows(*formats.USER_FORMATS, formats.WARNING)]
-    readers = _readers([(b"{", json), *text])
-    workers = _readers(
-        [(b":", _read_marker), (b"{", json_reader(max_fields, in_worker=True)), *text]
-    )
     openers, with_notices = _openers(blocks.OPENERS), _openers((*blocks.NOTICES, *blocks.OPENERS))
-    ray_prefixes = _readers([*of_ray, (b"{", _with(b'"asctime"', json))])
-    is_echo = None if keep_copies else messages.ECHO.match
+
+    def dialect(*own: _Row, in_worker: bool = False, writers: Prefixes = ALL) -> Dialect:
+        json = json_reader(max_fields, in_worker)
+        shorter_json = json_reader(max_fields - len(prefixes.ATTRIBUTES), in_worker)
+        inner = Dialect(_readers([(b"{", shorter_json), *text]), openers, writers)
+        prefixed = (prefixes.FIRST_BYTES, _prefixed_reader(inner))
+        return replace(inner, readers=_readers([*own, (b"{", json), *text, prefixed]))
+
+    plain = dialect()
+    ray_starts = _readers([*of_ray, (b"{", _with(b'"asctime"', json_reader(max_fields)))])
+    # An echo that is kept stays as Ray wrote it.
+    driver = dialect(writers=UNLIKE_ECHOES) if keep_copies else replace(plain, is_echo=is_echo)
     return {
-        **dict.fromkeys(Kind, Dialect(readers, openers, ray_prefixes)),
-        **dict.fromkeys((Kind.CUSTOM, Kind.EVENTS, Kind.TRAIN), Dialect(readers, openers)),
-        Kind.WORKER: Dialect(workers, openers),
-        Kind.DRIVER: Dialect(readers, with_notices, is_echo=is_echo),
+        **dict.fromkeys(Kind, replace(plain, starts=ray_starts)),
+        **dict.fromkeys((Kind.CUSTOM, Kind.EVENTS, Kind.TRAIN), plain),
+        Kind.WORKER: dialect((b":", _read_marker), in_worker=True),
+        Kind.DRIVER: replace(driver, openers=with_notices),
         # The dashboard's agent is a driver too.
-        Kind.SYSTEM: Dialect(readers, with_notices, ray_prefixes),
-        Kind.TPU: Dialect(readers, openers, _readers(_rows(formats.GLOG))),
+        Kind.SYSTEM: replace(plain, openers=with_notices, starts=ray_starts),
+        Kind.TPU: replace(plain, starts=_readers(_rows(formats.GLOG))),
     }
+
+
+def _prefixed_reader(inner: Dialect) -> Reader:
+    """Reads what follows a writer's prefix as if it were the whole line."""
+    match, split = inner.writers.match, inner.writers.split
+
+    def read(line: bytes, offset: int, clock: Clock) -> Record | None:
+        writer, text = split(line) if match(line) else (None, line)
+        if writer is None:
+            return None
+        for read_text in inner.readers[text[0]] if text else ():
+            if record := read_text(text, offset, clock):
+                fields = record.fields
+                is_log_line = fields.severity and (record.time or fields.attributes)
+                if not (writer.is_certain or is_log_line):
+                    return None
+                if fields is not REDRAW:
+                    record.fields = (_merged_once if fields.shared else _merged)(
+                        writer.fields, fields
+                    )
+                return record
+        if writer.is_certain or inner.opener(text):
+            return Record(offset, 0, writer.fields, text)
+        return None
+
+    return read
+
+
+def _merged(of_writer: RecordFields, of_line: RecordFields) -> RecordFields:
+    return replace(of_line, attributes={**of_writer.attributes, **of_line.attributes})
+
+
+_merged_once = lru_cache(maxsize=4096)(_merged)
 
 
 def _reader(row: Format) -> Reader:

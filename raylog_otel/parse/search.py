@@ -15,6 +15,12 @@ from raylog_otel.records import Record
 _GROUP = 48
 
 
+class Interleaved(Record):
+    """One of several records whose lines are mixed, so a byte's place does not show its record."""
+
+    __slots__ = ()
+
+
 class LiteralSearch:
     """A search for many literals at once: 0.06 µs a record for 35, against 3.5 one by one.
 
@@ -52,7 +58,14 @@ class LiteralSearch:
         """Of the records whose lines hold a literal. Their offsets are indexes into `data`."""
         offset = attrgetter("offset")
         starts = self.starts(data)
-        return sorted({bisect_right(records, start, key=offset) - 1 for start in starts} - {-1})
+        found = {bisect_right(records, start, key=offset) - 1 for start in starts} - {-1}
+        if Interleaved in map(type, map(records.__getitem__, found)):
+            found.update(
+                index
+                for index, record in enumerate(records)
+                if type(record) is Interleaved and self.is_in(record.body)
+            )
+        return sorted(found)
 
     def lines(self, data: bytes) -> Iterator[bytes]:
         end = 0

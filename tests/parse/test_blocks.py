@@ -180,6 +180,8 @@ def test_a_block_written_a_byte_at_a_time_is_one_record(stages, text, body, seve
 
     for character in f"{text}\nafter\n":
         records += session.write(ERR, character).read(ERR, final=False)
+    if text.startswith(("[rank", "(API")):  # Another writer's line does not end it.
+        records += session.read(ERR, final=False, quiet_s=1)
 
     assert [record.body for record in records] == [body, "after"]
 

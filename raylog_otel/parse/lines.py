@@ -1,0 +1,135 @@
+"""The lines of a chunk, and which of them each writer wrote next, where several share a file."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, count
+from operator import add
+from typing import NamedTuple
+
+from raylog_otel.parse import terminal
+from raylog_otel.parse.readers import Dialect
+from raylog_otel.records import CHUNK_BYTES
+
+# How far a record may stretch over other writers' lines. With half a chunk, every record that
+# begins in the first half of a full one is settled, so no byte is looked at more than twice.
+REACH_BYTES = CHUNK_BYTES // 2
+
+# Right under a line with a prefix, this shows that only the message's first line was given one.
+_BARE_STACK = re.compile(
+    rb'  File "|PC: @| {1,64}@ |\*\*\* (?:StackTrace|Check failure)|Exception raised from'
+)
+
+
+class Following(NamedTuple):
+    """The lines that a writer wrote after the line `first`: those at `indexes[start:stop]`."""
+
+    first: int
+    indexes: Sequence[int]
+    start: int
+    stop: int
+    texts: list[bytes]  # By index, and without the writer's prefix.
+    is_complete: bool  # No later line can be within reach.
+
+    @property
+    def last(self) -> int:
+        return self.indexes[self.stop - 1] if self.start < self.stop else self.first
+
+    def lines(self) -> Iterator[int]:
+        return map(self.indexes.__getitem__, range(self.start, self.stop))
+
+    def text(self) -> Iterator[bytes]:
+        return map(self.texts.__getitem__, self.lines())
+
+
+class _Writers(NamedTuple):
+    """The indexes of a chunk's lines by their writer."""
+
+    of_line: dict[int, list[int]]  # For a line with a prefix, all lines with that prefix.
+    unprefixed: list[int]  # With the lines whose prefix may be none.
+    prefixed: list[int]  # All others.
+    texts: list[bytes]
+
+
+class Lines:
+    """An echo, and a line that is in an earlier record, is empty here."""
+
+    def __init__(self, data: bytes, dialect: Dialect, joined: Sequence[int]) -> None:
+        self.texts = data.split(b"\n")
+        if not self.texts[-1]:
+            self.texts.pop()
+        self.starts = list(map(add, accumulate(map(len, self.texts), initial=0), count()))
+        self.echoes: list[int] = []
+        self._data, self._prefixes = data, dialect.writers
+        self._removed: dict[int, bytes] = {}
+        if (is_echo := dialect.is_echo) and b"pid=" in data:
+            self.echoes = [
+                at for at, line in enumerate(self.texts) if b"=" in line and is_echo(line)
+            ]
+            for index in self.echoes:
+                self.texts[index] = b""
+        if not terminal.is_clean(data):
+            self._clean()
+        self.remove(joined[: bisect_left(joined, len(self.texts))])
+
+    def remove(self, indexes: Sequence[int]) -> None:
+        for index in indexes:
+            self._removed.setdefault(index, self.texts[index])
+            self.texts[index] = b""
+
+    def after(self, index: int, has_prefix: bool) -> Following:
+        total = len(self.texts)
+        if has_prefix and index + 1 < total and _BARE_STACK.match(self.texts[index + 1]):
+            has_prefix = False
+        if not (has_prefix or self._may_have_prefixes):
+            return Following(index, range(total), index + 1, total, self.texts, False)
+        writers = self._writers
+        reach = self.starts[index] + REACH_BYTES
+        end, is_complete = bisect_left(self.starts, reach), reach <= len(self._data)
+        if has_prefix:
+            indexes, texts = writers.of_line[index], writers.texts
+        else:
+            # With no other writer's line in it, a record may be of any length.
+            indexes, texts = writers.unprefixed, self.texts
+            other = bisect_right(writers.prefixed, index)
+            if other < len(writers.prefixed):
+                end = max(end, writers.prefixed[other])
+            else:
+                end, is_complete = total, False
+        start, stop = bisect_right(indexes, index), bisect_left(indexes, end)
+        return Following(index, indexes, start, stop, texts, is_complete)
+
+    def _clean(self) -> None:
+        for index, line in enumerate(self.texts):
+            if b"\r" in line:
+                skipped = terminal.superseded(line)
+                self.starts[index] += skipped
+                line = line[skipped:]
+            self.texts[index] = terminal.clean(line)
+
+    @cached_property
+    def _may_have_prefixes(self) -> bool:
+        return self._prefixes.may_be_in(self._data)
+
+    @cached_property
+    def _writers(self) -> _Writers:
+        """Made only for a chunk with both a prefix and a record that may have several lines."""
+        writers = _Writers({}, [], [], [])
+        by_key: dict[bytes, list[int]] = defaultdict(list)
+        is_spaced: dict[bytes, bool] = {}
+        for index, line in enumerate(self.texts):
+            line = self._removed.get(index, line)
+            writer, text = self._prefixes.split(line)
+            (writers.prefixed if writer and writer.is_certain else writers.unprefixed).append(index)
+            if writer:
+                writers.of_line[index] = by_key[writer.key]
+                by_key[writer.key].append(index)
+                # Some prefixes come with a space and without. A line that is not indented tells.
+                if text.startswith(b" "):
+                    text = text if is_spaced.get(writer.key, True) else line[len(writer.key) :]
+                elif text:
+                    is_spaced[writer.key] = line.startswith(b" ", len(writer.key))
+            writers.texts.append(text)
+        return writers
