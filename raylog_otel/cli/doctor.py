@@ -49,7 +49,7 @@ def _findings(node: ThisNode) -> Iterator[Finding]:
     yield from node.findings()
     # One set or the other, so that no key goes to a backend that it was not meant for.
     has_own = any(name.startswith(("OTEL_EXPORTER_OTLP", "OTEL_LOGS_")) for name in os.environ)
-    yield backend.finding(os.environ if has_own else node.environ)
+    yield from backend.findings(os.environ if has_own else node.environ)
 
 
 def _print(finding: Finding, screen: Terminal) -> None:

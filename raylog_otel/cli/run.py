@@ -61,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     }
     try:
         settings, export = config.load(os.environ, typed), export_settings.load(os.environ)
+        for warning in export.warnings:  # The hook has already printed them.
+            log.log(logging.INFO if launch else logging.WARNING, "%s", warning)
         if export.exporter == "none":
             return _stay_off(settings)
         settings = _with_usable_rules(settings, is_hooked=bool(launch))

@@ -35,12 +35,18 @@ _PATHS = ("/v1/logs", "/otlp/v1/logs", "/insert/opentelemetry/v1/logs")
 _GUESS_TIMEOUT_S = 3.0
 
 
-def finding(environ: Mapping[str, str]) -> Finding:
+def findings(environ: Mapping[str, str]) -> Iterator[Finding]:
     try:
         settings = export_settings.load(environ)
     except SettingError as error:
         detail, _, fix = str(error).partition(": ")
-        return Finding("backend", FAIL, detail, fix or "correct it")
+        yield Finding("backend", FAIL, detail, fix or "correct it")
+        return
+    yield from (Finding("settings", NOTE, warning) for warning in settings.warnings)
+    yield _of_backend(settings)
+
+
+def _of_backend(settings: ExportSettings) -> Finding:
     if settings.exporter == "none":
         return Finding("backend", FAIL, "OTEL_LOGS_EXPORTER is none", "unset it, to ship logs")
     if settings.exporter == "console":
@@ -103,6 +109,9 @@ def send_with_sdk(settings: ExportSettings, resource: dict[str, Value]) -> str:
     said = logging.handlers.BufferingHandler(1000)
     sdk_log = logging.getLogger("opentelemetry")
     sdk_log.addHandler(said)  # Its messages may quote a header, and must not reach stderr.
+    # It is given all that it needs, and would fail on values that the emitter goes past.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
     exporter = _exporter(settings)
     try:
         if exporter.export(_records(resource)).name == "SUCCESS":
@@ -151,7 +160,7 @@ def _exporter(settings: ExportSettings) -> Any:
         files = (settings.certificate, settings.client_key, settings.client_certificate)
         pems = (file.read_bytes() if file else None for file in files)
         return _module("opentelemetry.exporter.otlp.proto.grpc", "log_exporter").OTLPLogExporter(
-            endpoint=f"{url.scheme}://{address(url)}",
+            endpoint=settings.grpc_target,
             insecure=url.scheme == "http",
             credentials=grpc.ssl_channel_credentials(*pems),
             headers=tuple(headers.items()),

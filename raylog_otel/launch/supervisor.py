@@ -69,7 +69,7 @@ _CONNECT_TIMEOUT_S = 1.0
 
 def _backend_problem(settings: ExportSettings) -> str:
     """What is wrong with the way to the backend, or "". Nothing is sent."""
-    if settings.exporter != "otlp":
+    if settings.exporter != "otlp" or settings.socket_path:
         return ""
     url = settings.proxy or settings.url
     try:

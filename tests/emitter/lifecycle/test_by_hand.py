@@ -16,7 +16,7 @@ from tests.support.waiting import until
     [
         (["--min-level", "loud"], {}, "--min-level"),
         ([], {"RAYLOG_OTEL_MASK": "maybe"}, "RAYLOG_OTEL_MASK"),
-        ([], {"OTEL_EXPORTER_OTLP_TIMEOUT": "5s"}, "OTEL_EXPORTER_OTLP_TIMEOUT"),
+        ([], {"OTEL_EXPORTER_OTLP_ENDPOINT": "?"}, "OTEL_EXPORTER_OTLP_ENDPOINT"),
         (["--session-dir", "/no/such/session"], {}, "/no/such/session"),
     ],
 )
