@@ -136,7 +136,8 @@ def _writer(entry: Entry) -> tuple[str, ...]:
     # The pid in a line of Ray's C++ is the file's own.
     pid = "" if entry.get(Attr.CODE_FILE).endswith(".cc") else entry.get(Attr.PID)
     in_driver_log = not entry.get(Attr.WORKER_ID)
-    return entry.get(Attr.FILE), entry.get(Attr.RANK), pid if in_driver_log else entry.get(Attr.PID)
+    rank = entry.get(Attr.RANK) or entry.get(Attr.LOCAL_RANK)
+    return entry.get(Attr.FILE), rank, pid if in_driver_log else entry.get(Attr.PID)
 
 
 def _errors(stream: list[Entry], table: FailureTable) -> Iterator[Printed]:

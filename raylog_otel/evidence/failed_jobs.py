@@ -22,6 +22,7 @@ from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.files import Kind
 from raylog_otel.parse import terminal
 from raylog_otel.parse.framing import frame
+from raylog_otel.parse.prefixes import echoed_pid
 from raylog_otel.parse.readers import Dialect
 from raylog_otel.parse.state import ParserState, marker_runs
 from raylog_otel.parse.timeline import Starts
@@ -205,15 +206,16 @@ class FailedJobs:
         while offset < len(data):
             piece = data[offset : offset + CHUNK_BYTES]
             chunk = Chunk(key, piece, offset, (Mark(len(piece), written),), final=True)
-            frames = frame(
-                chunk, self._dialects[log.kind], Clock(self._index.zone, written), state.rest
-            )
-            state.rest = frames.rest
+            clock = Clock(self._index.zone, written)
+            frames = frame(chunk, self._dialects[log.kind], clock, state.rest, state.joined)
+            state.rest, state.joined = frames.rest, frames.joined
             state.timeline.place(key, frames.records, chunk, Starts())
             state.wraps = self._masker.mask(piece, frames.records, state.wraps)
             for run in marker_runs(chunk, frames.records, state):
                 names = self._masker.attributes(state.names())
                 for each in run:
+                    if log.kind is files.Kind.DRIVER and echoed_pid(piece, each.offset):
+                        continue  # With RAY_COLOR_PREFIX=0, it may be a worker's line.
                     fields = {
                         name: str(value)
                         for name, value in {**shared, **names, **each.fields.attributes}.items()
