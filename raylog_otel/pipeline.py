@@ -16,7 +16,8 @@ from raylog_otel.evidence.failed_jobs import FailedJobs
 from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
 from raylog_otel.evidence.reader import EvidenceReader
-from raylog_otel.knowledge import files
+from raylog_otel.evidence.train_copies import Copies, TrainCopies
+from raylog_otel.knowledge import files, libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.node.log_paths import LogPaths
@@ -34,10 +35,11 @@ from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
 from raylog_otel.transform.routine import RoutineLines
+from raylog_otel.transform.train_prints import parse_prints
 
 _RETRY_S, _PAUSE_S = 0.1, 0.05
-# Beside the node's resource: two ids, eight of the file, an offset, a part, and an event's facts.
-_OTHER_ATTRIBUTES = 19
+# Beside the node's resource: two ids, eleven of the file, an offset, a part, and an event's facts.
+_OTHER_ATTRIBUTES = 22
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
@@ -68,6 +70,8 @@ class Pipeline:
         self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
         self._gcs = Gcs(self._index)
         max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
+        self._max_fields = max_fields
+        self._train_copies = TrainCopies(logs_dir, self._index, self._paths.is_shipped)
         self._dialects = dialects(max_fields, settings.keep_copies)
         self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
         table = failure_table(settings.rules)
@@ -108,7 +112,10 @@ class Pipeline:
                 return self._with_diagnoses(log, chunk, starts, now)
             if log.kind in _WITH_PRINTS and not chunk.parser_state:
                 starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))
-            return self._run_stages(log, chunk, starts, now)
+            copies = None if self._settings.keep_copies else self._train_copies.find(log, chunk)
+            if copies and self._live and copies.may_grow(chunk):
+                return Step([], 0, chunk.parser_state, _PAUSE_S)
+            return self._run_stages(log, chunk, starts, now, copies)
         except Exception:
             if not self._has_faulted:
                 _log.exception("a line of %s cannot be parsed and is shipped as it is", log.name)
@@ -123,7 +130,9 @@ class Pipeline:
         # A pause lets the loop poll the other files and answer commands.
         return replace(step, retry_s=step.retry_s or _PAUSE_S) if self._live else step
 
-    def _run_stages(self, log: LogInfo, chunk: Chunk, starts: Starts, now: float) -> Step:
+    def _run_stages(
+        self, log: LogInfo, chunk: Chunk, starts: Starts, now: float, copies: Copies | None = None
+    ) -> Step:
         state = ParserState.loads(chunk.parser_state)
         filters = Filters(log, state, self._settings, self._index)
         owner = self._attribution.of_log(log, state)
@@ -135,7 +144,10 @@ class Pipeline:
         frames = frame(chunk, self._dialects[log.kind], clock, state.rest, state.joined)
         state.rest, state.joined = frames.rest, frames.joined
         state.timeline.place(log.key, frames.records, chunk, starts)
-        records = filters.without_noise(chunk.data, frames)
+        if log.key.startswith(libraries.TRAIN_PRINTS):
+            parse_prints(frames.records, self._dialects[log.kind], clock, self._max_fields)
+        copied = copies.take(chunk.data, frames, state) if copies else set()
+        records = filters.without_noise(chunk.data, frames, copied)
         name_exceptions(chunk.data, records)
 
         # Attribute. If a record has to wait for its owner, only those before it go on.
@@ -143,7 +155,7 @@ class Pipeline:
         for run in self._attribution.assign(log, chunk, records, state):
             if self._attribution.must_wait(run.owner, chunk, run.records[0], now):
                 if end := run.records[0].offset:
-                    return self._run_stages(log, _cut(chunk, end), starts, now)
+                    return self._run_stages(log, _cut(chunk, end), starts, now, copies)
                 return Step([], 0, chunk.parser_state, _RETRY_S)
             runs.append(run)
         records = [record for run in runs for record in run.records]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from raylog_otel.attribute import origins, owners, setups
+from raylog_otel.attribute import names, origins, owners, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
@@ -66,7 +66,8 @@ class Attribution:
         of_ray = origins.rays_lines(log, chunk.data, records)
         for marked in marker_runs(chunk, records, state):
             origin = origins.of_log(log, state, self._index)
-            whole = Run(self.of_log(log, state), origin, state.names(), marked)
+            named = names.of_log(log, state, self._index, self.nodes.own.node_id)
+            whole = Run(self.of_log(log, state), origin, named, marked)
             for run in self._by_owner(log, chunk, whole, state):
                 if not of_ray:
                     yield run

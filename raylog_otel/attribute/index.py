@@ -1,6 +1,6 @@
 """All that is known of who wrote what in one session folder. It is rebuilt from the files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raylog_otel.attribute.bounded import Recent, Series
 from raylog_otel.attribute.installs import Installs
@@ -9,7 +9,7 @@ from raylog_otel.attribute.waits import Demands
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.timestamps import Zone, name_time
-from raylog_otel.records import MILLISECOND, Attributes, Record
+from raylog_otel.records import MILLISECOND, Attributes, Record, Value
 from raylog_otel.schema import FIELD_PREFIX, Attr, Source
 
 RAY_ITSELF = "\0"
@@ -139,6 +139,7 @@ class Worker:
     ended: int = 0
     is_driver: bool = False
     pid: int = 0
+    names: dict[str, Value] = field(default_factory=dict)  # Its rank and run, or its replica.
 
 
 @dataclass(slots=True)
@@ -168,6 +169,7 @@ class OwnerIndex:
         self.repeated_events: Recent[str, None] = Recent()
         self.serve_workers: Recent[str, Worker] = Recent()
         self.serve_instances: Recent[str, None] = Recent()  # Those with a file of their own.
+        self.ranks: Recent[tuple[str, int], int] = Recent()  # By node id and pid.
         self.datasets: Recent[bytes, str] = Recent()  # To the submission that ran each.
         self.driver_lines: Recent[int, None] = Recent()  # See `line_key`.
         self.setup_lines: Recent[int, None] = Recent()

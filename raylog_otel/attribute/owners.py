@@ -168,7 +168,8 @@ def _of_tpu_log(log: LogInfo, index: OwnerIndex, session_start: int) -> Owner:
 
 def of_driver_line(record: Record, driver: Owner) -> Owner:
     notice = messages.NOTICE.match(record.body)
-    if notice and not messages.NOTICE_TO_OWNER.match(record.body, notice.end()):
+    to_keep = messages.NOTICE_TO_OWNER, messages.NOTICE_OF_DEMAND
+    if notice and not any(each.match(record.body, notice.end()) for each in to_keep):
         return Owner(node_id=driver.node_id)
     return driver
 

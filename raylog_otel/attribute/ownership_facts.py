@@ -3,17 +3,19 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import read_wait
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse import prefixes
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.timestamps import Clock, utc_offset
 from raylog_otel.records import MILLISECOND
+from raylog_otel.schema import Attr
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +70,26 @@ def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
             index.jobs.state(worker.job_id, RAY_ITSELF)
     elif worker.job_id and worker.name is not None:
         index.jobs.saw_user_work(worker.job_id)
+    if worker.name == libraries.TRAIN_WORKER and (rank := libraries.OWN_RANK.search(excerpt.data)):
+        worker.names.setdefault(Attr.RANK, int(rank[1]))
+    _listed_ranks(excerpt, index)
     if worker.name and worker.name.startswith(("Serve", "ProxyActor")):
         index.serve_workers[excerpt.log.worker_id] = worker
         if not worker.serve_instance and (line := messages.SERVE_LINE.search(excerpt.data)):
             worker.serve_instance = line["instance"].decode(errors="replace")
+
+
+def _listed_ranks(excerpt: Excerpt, index: OwnerIndex) -> None:
+    for found in libraries.LISTED_RANK.finditer(excerpt.data):
+        index.ranks[found["node"].decode(), int(found["pid"])] = int(found["rank"])
+
+
+def _train(excerpt: Excerpt, index: OwnerIndex) -> None:
+    names = index.worker(excerpt.log.worker_id).names
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        line = json.loads(excerpt.data.partition(b"\n")[0])
+        names[Attr.TRAIN_RUN] = str(line["run_name"])[:500]
+        names[Attr.RANK] = int(line["world_rank"])  # A controller has none.
 
 
 def _core(excerpt: Excerpt, index: OwnerIndex) -> None:
@@ -116,6 +134,7 @@ def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
     for time in _connects(excerpt, index):
         index.jobs.saw_connect(time, submission_id)
         index.submission(submission_id).has_connected = True
+    _listed_ranks(excerpt, index)
     if index.has_data_log or b"Dataset" in excerpt.data:
         for key in _line_keys(excerpt):
             index.driver_lines[key] = None
@@ -273,6 +292,7 @@ _READERS: dict[Kind, Reader] = {
     Kind.DRIVER: _driver,
     Kind.SETUP: _setup,
     Kind.TPU: _tpu,
+    Kind.TRAIN: _train,
     Kind.RAYLET: _raylet,
     Kind.AGENT: _agent,
 }

@@ -21,14 +21,14 @@ from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.parse.timestamps import Clock
 from raylog_otel.records import Chunk
-from raylog_otel.schema import Tag
+from raylog_otel.schema import Attr, Tag
 
 _LOOK_EVERY_S = 0.2
 _BLOCK_BYTES = 1024 * 1024
 _HEAD_BYTES = 8 * 1024
 _FOLLOWED_BYTES = 32 * 1024 * 1024  # The end of a system log, or the start of a driver's.
 _WARM_S = 900  # A file that has been quiet for longer is looked at again when it is shipped.
-_HEAD_ONLY = (Kind.WORKER, Kind.CORE, Kind.SUPERVISOR, Kind.TPU)
+_HEAD_ONLY = (Kind.WORKER, Kind.CORE, Kind.SUPERVISOR, Kind.TPU, Kind.TRAIN)
 
 
 @dataclass(slots=True)
@@ -110,7 +110,7 @@ class EvidenceReader:
         try:
             status = os.stat(path)
             if (status.st_ino, status.st_size) != (cursor.inode, cursor.offset):
-                with open(path, "rb", opener=_without_blocking) as file:
+                with open(path, "rb", opener=without_blocking) as file:
                     self._read_on(file.fileno(), cursor, status)
         except OSError:
             return False  # Moved or gone. Shipping reports a file that cannot be read.
@@ -172,6 +172,8 @@ class EvidenceReader:
             return bool(worker.job_id) and worker.name is not None and not lacks_instance
         if log.kind is Kind.CORE:
             return bool(index.worker(log.worker_id).node_id)
+        if log.kind is Kind.TRAIN:
+            return Attr.TRAIN_RUN in index.worker(log.worker_id).names
         if log.kind is Kind.SUPERVISOR:
             return index.submission(log.submission_id).supervisor is not None
         if log.kind is Kind.DRIVER:
@@ -184,5 +186,5 @@ def _whole_lines(data: bytes) -> bytes:
     return data[: data.rfind(b"\n") + 1]
 
 
-def _without_blocking(path: str, flags: int) -> int:
+def without_blocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)

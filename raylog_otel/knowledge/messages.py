@@ -194,6 +194,11 @@ NOTICE = _compile(r"\((?:raylet|autoscaler)[^)]{0,64}\) |\(pid=(?:, ip=[^)]{1,64
 NOTICE_TO_OWNER = _compile(
     r"Task .{0,500} will be retried|A worker died or was killed|The actor or task with ID"
 )
+# Ray tells every driver of a demand that it cannot meet, and `ray job logs` shows that.
+NOTICE_OF_DEMAND = _compile(
+    r"(?:Error|Warning): (?:No available node types can fulfill|The following resource request)"
+    r"|There are tasks with infeasible resource requests"
+)
 NOT_THE_DRIVERS = re.compile(
     r"\((?:raylet|autoscaler|[^)]{0,200}pid=)|Runtime env is setting up|Running entrypoint for job"
     r"|Using address |Connect(?:ing to existing|ed to) Ray cluster|Unhandled error \(suppress"

@@ -4,7 +4,7 @@ import re
 
 from raylog_otel.knowledge.timestamps import ASCTIME
 
-# By their class. Actors that run a user's code, such as Train's and Data's workers, are not here.
+# By their class. Actors that run a user's code, such as Train's controller, are not here.
 RAYS_ACTORS = frozenset(
     {
         "JobSupervisor",
@@ -14,7 +14,6 @@ RAYS_ACTORS = frozenset(
         "ProxyActor",
         "HAProxyManager",
         # Train
-        "TrainController",
         "TrainStateActor",
         "SynchronizationActor",
         "PlacementGroupCleaner",

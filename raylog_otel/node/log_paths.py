@@ -38,6 +38,10 @@ class LogPaths:
         wanted = any(_matches(name, pattern) for name in names for pattern in self._include)
         return part if wanted else None
 
+    def is_shipped(self, path: str) -> bool:
+        part = self.part(path)
+        return bool(part and not self.excludes(path, part))
+
     def excludes(self, path: str, part: Part) -> bool:
         names = _names(path, part)
         names += [os.path.basename(name) for name in names]

@@ -22,6 +22,7 @@ _KEYS = {
     "commands": "c",
     "wraps": "m",
     "joined": "J",
+    "copied": "C",
     "fatal_time": "f",
     "second": "w",
     "lines_in_second": "n",
@@ -42,6 +43,7 @@ class ParserState:
     env_hash: str = ""  # Of the set-up record before.
     commands: dict[str, str] = field(default_factory=dict)  # The hash of each running `cmd[N]`.
     wraps: Sequence[Sequence[Any]] = ()  # How a secret may go on in the next line.
+    copied: Sequence[int] = ()  # How far into Train's `app` log its copies have come.
     fatal_time: int = 0  # Of libtpu's last fatal record, which it writes twice.
     second: int = 0  # For the cap on a file's rate.
     lines_in_second: int = 0

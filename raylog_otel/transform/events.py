@@ -21,6 +21,7 @@ from raylog_otel.knowledge import files, messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.knowledge.libraries import TRAIN_PRINTS, stated_level
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import (
     ERROR,
@@ -167,15 +168,15 @@ class EventRecogniser:
                 continue
             if failure:
                 record.fields = record.fields.adding({Attr.FAILURE_KIND: failure.kind})
-            if of_device and log.kind in _WITH_DEVICES:
+            if of_device and (log.kind in _WITH_DEVICES or log.key.startswith(TRAIN_PRINTS)):
                 report = _Report(log, chunk.position(record.offset), record.time)
                 if self._is_news(job_id, of_device, report):
                     yield record, DEVICE_EVENTS[of_device.cause], {Attr.REASON: of_device.reason}
 
     def _failures_in(self, log: LogInfo, record: Record) -> tuple[Failure | None, Failure | None]:
         """The row that a record comes down to, and the first of a device that it holds."""
-        fields = record.fields
-        if 0 < fields.severity <= INFO:  # It only talks about one.
+        fields, level = record.fields, stated_level(log, record)
+        if 0 < level <= INFO:  # It only talks about one.
             return None, None
         text = record.body.decode()
         is_crash = log.kind is Kind.TPU and (
@@ -184,7 +185,7 @@ class EventRecogniser:
         if not (is_crash or self._table.has_pattern_in(text)):
             return None, None
         place = {Attr.CODE_FILE: str(fields.attributes.get(Attr.CODE_FILE, ""))}
-        entry = Entry(0, text, fields.severity, place)
+        entry = Entry(0, text, level, place)
         if (error := errors.of_record(entry, self._table)) is None:
             return None, None
         is_native = log.kind is Kind.TPU or errors.is_native_line(entry)
@@ -286,7 +287,7 @@ def _is_model_text(log: LogInfo, records: list[Record], at: int) -> bool:
     """A line with no level amid a prompt or a completion. On stdout, a traceback may be one too."""
     record = records[at]
     is_stdout = log.kind is Kind.WORKER and log.key.endswith(".out")
-    if record.fields.severity and not (is_stdout and record.body.startswith(b"Traceback")):
+    if stated_level(log, record) and not (is_stdout and record.body.startswith(b"Traceback")):
         return False
     near = records[max(at - _LINES_OF_A_QUOTE, 0) : at + 2]
     return any(

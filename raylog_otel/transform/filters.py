@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 
 from raylog_otel.attribute.index import OwnerIndex, line_key_of
 from raylog_otel.config import Settings
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.framing import Frames
 from raylog_otel.parse.json_lines import REDRAW
@@ -32,11 +32,13 @@ class Filters:
         self.dropped: Counter[str] = Counter()
         self._log, self._state, self._settings, self._index = log, state, settings, index
 
-    def without_noise(self, data: bytes, frames: Frames) -> list[Record]:
+    def without_noise(self, data: bytes, frames: Frames, copies: Set[int]) -> list[Record]:
         """Drops dumps and copies. This comes early, so that a copy of a failure is no event."""
         if frames.echoes:
             self.dropped[DropReason.COPY] = frames.echoes
         records = self._apply(self._noise_rules(data, frames.records), frames.records)
+        if copies:
+            records = self._apply([(DropReason.COPY, lambda each: each.offset in copies)], records)
         if not self._settings.keep_copies and (is_copy := self._copy_test(data)):
             return self._apply([(DropReason.COPY, is_copy)], records)
         return records
@@ -69,7 +71,11 @@ class Filters:
                 DropReason.HEADER,
                 lambda each: not each.fields.attributes and is_header(each.body),
             )
-        if kind is Kind.WORKER and b"{" in data and _REDRAW_SEARCH.offsets(data, records):
+        if (
+            kind in (Kind.WORKER, Kind.TRAIN)
+            and b"{" in data
+            and _REDRAW_SEARCH.offsets(data, records)
+        ):
             yield DropReason.REDRAW, lambda each: each.fields is REDRAW
 
     def _copy_test(self, data: bytes) -> Callable[[Record], object] | None:
@@ -101,7 +107,8 @@ class Filters:
         if self._log.source in settings.drop_source:
             yield DropReason.SOURCE, lambda each: True
         if settings.min_level:
-            yield DropReason.LEVEL, lambda each: 0 < each.fields.severity < settings.min_level
+            log, least = self._log, settings.min_level
+            yield DropReason.LEVEL, lambda each: 0 < libraries.stated_level(log, each) < least
         if patterns := settings.drop_pattern:
             yield (
                 DropReason.PATTERN,

@@ -74,3 +74,15 @@ def test_rays_lines_amid_a_drivers_output_are_rays(stages, line, origin):
     session = stages().write(DRIVER, f"before\n{line}\nafter\n")
 
     assert origins(session.read(DRIVER)) == ["user", origin, "user"]
+
+
+def test_rays_notice_of_a_demand_is_in_each_drivers_records_and_blames_none(stages):
+    notice = (
+        "\x1b[33m(autoscaler +21s)\x1b[0m Error: No available node types can fulfill resource "
+        "request {'GPU': 1.0}. Add suitable node types to this cluster to resolve this issue.\n"
+    )
+
+    (record,) = stages().write(DRIVER, notice).read(DRIVER)
+
+    assert (record.ids[1], record.attributes["log_origin"], record.event) == ("train-7", "ray", "")
+    assert "failure.kind" not in record.attributes
