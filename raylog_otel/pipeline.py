@@ -10,11 +10,12 @@ from pathlib import Path
 from raylog_otel.attribute import origins
 from raylog_otel.attribute.attribution import Attribution, Run
 from raylog_otel.attribute.index import OwnerIndex
-from raylog_otel.attribute.owners import NOBODY
+from raylog_otel.attribute.owners import NOBODY, Owner
 from raylog_otel.config import LEAN, Settings
 from raylog_otel.evidence.failed_jobs import FailedJobs
 from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
+from raylog_otel.evidence.job_table import JobTable
 from raylog_otel.evidence.reader import EvidenceReader
 from raylog_otel.evidence.train_copies import Copies, TrainCopies
 from raylog_otel.knowledge import files, libraries
@@ -28,7 +29,7 @@ from raylog_otel.parse.readers import RAW, dialects
 from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timeline import Starts
 from raylog_otel.parse.timestamps import Clock, Zone, may_have_stamps, name_time
-from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Step
+from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Record, Step
 from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Tag
 from raylog_otel.transform.events import EventRecogniser, shorten_reasons
@@ -38,8 +39,8 @@ from raylog_otel.transform.routine import RoutineLines
 from raylog_otel.transform.train_prints import parse_prints
 
 _RETRY_S, _PAUSE_S = 0.1, 0.05
-# Beside the node's resource: two ids, eleven of the file, an offset, a part, and an event's facts.
-_OTHER_ATTRIBUTES = 22
+# Beside the node's resource: four tags, eleven of the file, an offset, a part and an event's facts.
+_OTHER_ATTRIBUTES = 24
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
@@ -68,7 +69,11 @@ class Pipeline:
         self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
         self._index = OwnerIndex(zone)
         self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
-        self._gcs = Gcs(self._index)
+        self._masker = Masker(settings.mask, settings.mask_pattern)
+        self._jobs = JobTable(
+            session_dir, settings, nodes.own, self._index, self._masker, live=live
+        )
+        self._gcs = Gcs(self._index, self._jobs)
         max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
         self._max_fields = max_fields
         self._train_copies = TrainCopies(logs_dir, self._index, self._paths.is_shipped)
@@ -77,13 +82,13 @@ class Pipeline:
         table = failure_table(settings.rules)
         self._events = EventRecogniser(self._index, table)
         self._routine = RoutineLines() if settings.profile == LEAN else None
-        self._masker = Masker(settings.mask, settings.mask_pattern)
         parsers = (
             dialects(max_fields, keep_copies=False) if settings.keep_copies else self._dialects
         )
         self._failed_jobs = FailedJobs(logs_dir, self._index, parsers, self._masker, table)
         self._session_start = _session_start(nodes, zone)
         self._has_faulted = False
+        self.diagnoses_failures = True  # Off for a reader that would not look at the result.
         self.folders = self._paths.folders
         self.file_times = FileTimes(logs_dir, zone, live=live)
 
@@ -108,7 +113,7 @@ class Pipeline:
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
             starts = self._starts(log)
-            if log.key == files.JOB_EVENTS:
+            if log.key == files.JOB_EVENTS and self.diagnoses_failures:
                 return self._with_diagnoses(log, chunk, starts, now)
             if log.kind in _WITH_PRINTS and not chunk.parser_state:
                 starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))
@@ -136,7 +141,7 @@ class Pipeline:
         state = ParserState.loads(chunk.parser_state)
         filters = Filters(log, state, self._settings, self._index)
         owner = self._attribution.of_log(log, state)
-        if self._attribution.must_wait(owner, chunk, None, now):
+        if self._must_wait(owner, chunk, None, now):
             return Step([], 0, chunk.parser_state, _RETRY_S)
 
         # Frame and parse.
@@ -153,7 +158,7 @@ class Pipeline:
         # Attribute. If a record has to wait for its owner, only those before it go on.
         runs = []
         for run in self._attribution.assign(log, chunk, records, state):
-            if self._attribution.must_wait(run.owner, chunk, run.records[0], now):
+            if self._must_wait(run.owner, chunk, run.records[0], now):
                 if end := run.records[0].offset:
                     return self._run_stages(log, _cut(chunk, end), starts, now, copies)
                 return Step([], 0, chunk.parser_state, _RETRY_S)
@@ -168,7 +173,14 @@ class Pipeline:
         shorten_reasons(events)
 
         batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
+        batches = self._jobs.tag(log, batches, has_events=bool(events))
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped)
+
+    def _must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
+        """Both questions are put at once, so that one look-up answers them."""
+        has_gcs = self._attribution.nodes.own.can_ask_gcs
+        for_info = has_gcs and self._jobs.must_wait(owner, chunk, self._gcs.ask, now)
+        return self._attribution.must_wait(owner, chunk, first, now) or for_info
 
     def stamps(
         self, name: str, data: bytes, written: int, start: int, end: int
@@ -208,7 +220,7 @@ class Pipeline:
         state.timeline.place(log.key, frames.records, chunk, Starts())
         self._masker.mask(data, frames.records, ())
         run = Run(owner, origins.of_log(log, state, self._index), state.names(), frames.records)
-        batches = self._batches(log, chunk, run, state)
+        batches = self._jobs.tag(log, self._batches(log, chunk, run, state), has_events=False)
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s)
 
     def _starts(self, log: LogInfo) -> Starts:

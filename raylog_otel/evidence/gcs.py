@@ -8,12 +8,15 @@ import logging
 import os
 import subprocess
 import time
+from collections import defaultdict
 from importlib import resources
+from typing import Any
 
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex
 from raylog_otel.attribute.installs import Supervisor, read_env
 from raylog_otel.attribute.owners import About, Question
+from raylog_otel.evidence.job_table import InfoQuestion, JobTable
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.records import MILLISECOND
 
@@ -26,20 +29,23 @@ _log = logging.getLogger(__name__)
 
 
 class Gcs:
-    """Collects questions, puts them to the child, and enters its answers in the index."""
+    """Collects questions, puts them to the child, and enters its answers in index and table."""
 
-    def __init__(self, index: OwnerIndex) -> None:
-        self._index = index
+    def __init__(self, index: OwnerIndex, table: JobTable) -> None:
+        self._index, self._table = index, table
         self._answered: Recent[Question, None] = Recent()
-        self._wanted: set[Question] = set()
-        self._asked: set[Question] = set()
+        self._wanted: set[Question | InfoQuestion] = set()
+        self._asked: set[Question | InfoQuestion] = set()
+        # What the child has read, and need not read again unless it is asked for.
+        self._known_jobs: Recent[str, None] = Recent()
+        self._known_submissions: Recent[str, None] = Recent()
         self._child: subprocess.Popen[bytes] | None = None
-        self._reply = bytearray()
+        self._request, self._reply = bytearray(), bytearray()
         self._asked_at = self._next_at = float("-inf")
         self._asked_ns = 0
         self._pause_s = 0.0
 
-    def ask(self, question: Question) -> bool:
+    def ask(self, question: Question | InfoQuestion) -> bool:
         """Whether an answer is still to come soon."""
         if question in self._answered:
             return False
@@ -58,7 +64,9 @@ class Gcs:
                 self.close()
         except (OSError, ValueError) as error:
             if not self._pause_s:
-                _log.warning("the GCS cannot be asked, so some lines lack submission_id: %s", error)
+                _log.warning(
+                    "the GCS cannot be asked, so some lines lack their job's tags: %s", error
+                )
             self._pause_s = min(self._pause_s * 2 or FIRST_PAUSE_S, LONGEST_PAUSE_S)
             self._next_at = now + self._pause_s
             self._asked.clear()
@@ -76,17 +84,43 @@ class Gcs:
         self._asked_at, self._next_at = now, now + ASK_EVERY_S
         self._asked_ns = time.time_ns()
         self._child = self._child or _spawn(nodes)
-        installs = any(question.about is About.INSTALL for question in self._asked)
-        single = len(self._asked) == 1 and not installs
-        request = {
-            "only": next(iter(self._asked)).subject if single else None,
+        self._request = bytearray(json.dumps(self._as_request(nodes)).encode() + b"\n")
+        self._write()
+
+    def _as_request(self, nodes: SessionNodes) -> dict[str, object]:
+        subjects: dict[About, set[str]] = defaultdict(set)
+        described = set()
+        for question in self._asked:
+            if isinstance(question, Question):
+                subjects[question.about].add(question.subject)
+            elif question.job_id:
+                subjects[About.JOB].add(question.job_id)
+            else:
+                described.add(question.submission_id)
+        listed = subjects[About.JOB] | subjects[About.SUBMISSION]
+        installs = bool(subjects[About.INSTALL])
+        # One that was passed over shows a backlog, for which those that follow it are read again.
+        is_behind = any(name in self._known_submissions for name in described)
+        return {
+            "lists_jobs": bool(listed) or installs,
+            "only": min(listed) if len(listed) == 1 and not installs else None,
+            "jobs": sorted(subjects[About.JOB]),
+            "submissions": sorted(described | subjects[About.SUBMISSION]),
+            "known_jobs": list(self._known_jobs),
+            "known_submissions": [] if is_behind else list(self._known_submissions),
             "node_ids": [node.node_id for node in nodes.all if installs],
+            "dead_nodes": bool(subjects[About.NODE]),
         }
-        assert self._child.stdin
-        self._child.stdin.write(json.dumps(request).encode() + b"\n")
+
+    def _write(self) -> None:
+        """A request can be larger than the pipe, which the child reads only once it has started."""
+        assert self._child and self._child.stdin
+        while self._request and (count := self._child.stdin.write(self._request)):
+            del self._request[:count]
 
     def _receive(self, now: float) -> None:
         assert self._child and self._child.stdout
+        self._write()
         while piece := self._child.stdout.read(1 << 16):
             self._reply += piece
         if not self._reply.endswith(b"\n"):
@@ -99,16 +133,33 @@ class Gcs:
         self._reply.clear()
         if "error" in answer:
             raise ChildProcessError(answer["error"])
-        for job_id, internal, submission_id in answer["jobs"]:
-            self._index.jobs.state(job_id, RAY_ITSELF if internal else submission_id)
+        self._enter_jobs(answer)
         for submission_id, node_id, env, submitted_ms, until_ms in answer["supervisors"]:
             times = submitted_ms * MILLISECOND, until_ms * MILLISECOND, self._asked_ns
             supervisor = Supervisor(submission_id, node_id, read_env(env).signature, *times)
             self._index.installs.supervisors[submission_id] = supervisor
+        for node_id, host in answer["dead_nodes"]:
+            self._index.node_hosts[node_id] = host
         for question in self._asked:
-            self._answered[question] = None
+            if isinstance(question, Question):
+                self._answered[question] = None
         self._asked.clear()
         self._pause_s = 0.0
+
+    def _enter_jobs(self, answer: dict[str, Any]) -> None:
+        questions = [each for each in self._asked if isinstance(each, InfoQuestion)]
+        checked = max([self._asked_ns, *(each.submitted for each in questions)])
+        for job_id, is_internal, name, *texts in answer["drivers"]:
+            self._table.learn_driver(job_id, RAY_ITSELF if is_internal else name, *texts)
+            self._known_jobs[job_id] = None
+        for name, submitted_ms, entrypoint, metadata in answer["submissions"]:
+            submitted = submitted_ms * MILLISECOND
+            self._table.learn_submission(name, submitted, entrypoint, metadata, checked)
+        for name in answer["known_submissions"]:
+            self._known_submissions[name] = None
+        for question in (*questions, *(InfoQuestion(name, "") for name in answer["not_submitted"])):
+            self._table.close_question(question, checked)
+        self._table.save()
 
 
 def _spawn(nodes: SessionNodes) -> "subprocess.Popen[bytes]":
@@ -125,6 +176,7 @@ def _spawn(nodes: SessionNodes) -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     )
-    assert child.stdout
+    assert child.stdin and child.stdout
+    os.set_blocking(child.stdin.fileno(), False)
     os.set_blocking(child.stdout.fileno(), False)
     return child

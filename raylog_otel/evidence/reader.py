@@ -3,19 +3,16 @@
 So it does not matter in which order files are shipped, nor which were shipped before a restart.
 """
 
-import json
 import math
 import os
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
-
-import psutil
 
 from raylog_otel.attribute import ownership_facts
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.ownership_facts import Excerpt
+from raylog_otel.evidence.driver_process import submission_of_driver
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
@@ -156,13 +153,8 @@ class EvidenceReader:
             self._ask_process(log)
 
     def _ask_process(self, log: LogInfo) -> None:
-        """A submitted driver has its submission's id in its environment."""
-        with suppress(psutil.Error, OSError, ValueError, LookupError, TypeError):
-            process = psutil.Process(log.pid)
-            config = json.loads(process.environ()["RAY_JOB_CONFIG_JSON_ENV_VAR"])
-            # Pids recur, but only the driver itself has its core log open.
-            if any(file.path.endswith(log.name) for file in process.open_files()):
-                self._index.jobs.state(log.job_id, str(config["metadata"]["job_submission_id"]))
+        if submission_id := submission_of_driver(log):
+            self._index.jobs.state(log.job_id, submission_id)
 
     def _is_settled(self, log: LogInfo) -> bool:
         index = self._index

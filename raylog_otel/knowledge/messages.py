@@ -214,6 +214,7 @@ JOB_FAILED = _compile(r"Completed a ray job .*? with a status FAILED")
 SETUP_FAILED = "runtime_env setup failed"
 DRIVER_LOG_STARTS = _compile(rf"{ASCTIME}\sINFO job_manager\.py:\d+ -- Runtime env is setting up")
 SETUP_HOOK_FILE = "runtime_env/setup_hook.py"
+RUNNING_ENTRYPOINT = "Running entrypoint for job"  # Then "S: COMMAND". Not in Ray 2.44.
 ENTRYPOINT_STARTS = "Submitting job with RAY_ADDRESS"
 ENTRYPOINT_EXITED = "entrypoint command exited with code"
 EXIT_CODE = re.compile(rf"Job .* {ENTRYPOINT_EXITED} (-?\d{{1,9}})")

@@ -34,6 +34,8 @@ class GcsClient:
         return {
             number: Fields(
                 job_id=number.to_bytes(4, "little"),
+                start_time=0,
+                entrypoint="",
                 config=Fields(
                     ray_namespace="_ray_internal_dashboard" if number == 501 else "",
                     metadata={"job_submission_id": f"job-{number}"},
@@ -49,6 +51,9 @@ class GcsClient:
         times = {"start_time": 0, "end_time": 0}
         name = "_ray_internal_job_actor_" + name
         return {1: Fields(name=name, address=address, serialized_runtime_env=env, **times)}
+
+    def internal_kv_keys(self, prefix, **options):
+        return []
 
     def internal_kv_multi_get(self, keys, **options):
         return {}
