@@ -23,7 +23,9 @@ processors:
       # Only record attributes become `labels`, and the job's ids are on the resource.
       - statements:
           - merge_maps(log.attributes, resource.attributes, "insert")
+      # Each entry stores its resource too. Keep only what Google derives `resource.type` from.
       - statements:
+          - keep_matching_keys(resource.attributes, "^(service|host|k8s|cloud|gcp)[.]")
           - set(resource.attributes["gcp.project_id"], "${env:GOOGLE_CLOUD_PROJECT}")
 
 exporters:

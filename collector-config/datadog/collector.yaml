@@ -25,6 +25,12 @@ processors:
       # Datadog would take `status` for the severity.
       - set(log.attributes["ray.status"], log.attributes["status"]) where log.attributes["status"] != nil
       - delete_key(log.attributes, "status")
+      # For reading back. Datadog's own time is in milliseconds, which loses the order of lines, and
+      # its status is "info" for a line with no level. Its exporter sets the same two names.
+      - set(log.attributes["otel.timestamp"], String(log.time_unix_nano)) where log.time_unix_nano != 0
+      - set(log.attributes["otel.severity_number"], String(log.severity_number)) where log.severity_number != 0
+      # For `logs --follow`, to find a record that is shipped long after it was written.
+      - set(log.attributes["ray.arrived_ms"], String(UnixMilli(Now())))
 
 exporters:
   otlp_http:

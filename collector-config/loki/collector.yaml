@@ -1,6 +1,6 @@
 # A gateway from Ray's emitters to Loki. Loki's own settings are in limits.yaml.
 #
-#   LOKI_URL             such as http://loki:3100
+#   LOKI_URL             such as http://loki:3100; for Grafana Cloud, its OTLP endpoint less /otlp
 #   LOKI_TENANT          where Loki has auth_enabled
 #   LOKI_AUTHORIZATION   the whole header, if any: "Basic <base64 of user:token>"
 #   GATEWAY_MEMORY_MIB   above this, emitters are told to wait (default 400)

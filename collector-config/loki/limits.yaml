@@ -1,5 +1,16 @@
 # Settings for Loki 3.4 or later: merge them into its config, or under `loki:` in its Helm values.
 
+querier:
+  # By default, ingesters are asked only about the last 3 hours. An older line that has just been
+  # shipped, as after an outage, is then hidden until its chunk is flushed.
+  query_ingesters_within: 0s
+
+server:
+  # A reply of 2,000 tracebacks can pass the default of 4 MiB. The read commands then ask for
+  # smaller pages, but Grafana fails.
+  grpc_server_max_recv_msg_size: 67108864
+  grpc_server_max_send_msg_size: 67108864
+
 limits_config:
   # The job's, submission's and worker's ids are structured metadata: searchable, but not indexed.
   # It needs a schema of v13 on tsdb.

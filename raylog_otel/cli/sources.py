@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from raylog_otel import config
 from raylog_otel.cli import terminal
@@ -19,14 +20,19 @@ from raylog_otel.config import SettingError, clean
 from raylog_otel.diagnose.job import Job
 from raylog_otel.export import settings as export_settings
 from raylog_otel.export.settings import ExportSettings
-from raylog_otel.query.backends import pasting
+from raylog_otel.query.backends import vendors
+from raylog_otel.query.backends.errors import NoCredentials
 from raylog_otel.query.catalog import NoSuchJob
 from raylog_otel.query.store import Match, Query, Store, StoreError
 from raylog_otel.records import SECOND, rfc3339
 from raylog_otel.schema import DEFAULT_SERVICE, Tag
 
+if TYPE_CHECKING:
+    from raylog_otel.query.backends.backend import Backend
+
 NO_SUCH_JOB, UNREADABLE = 1, 3
 FROM_VARIABLE, HEADERS_VARIABLE = "RAYLOG_OTEL_FROM", "RAYLOG_OTEL_FROM_HEADERS"
+API_VARIABLE = "RAYLOG_OTEL_FROM_API"
 
 # Of the emitter's settings, those that say where files are and what is secret in them.
 _KEPT = ("SESSION_DIR", "TPU_LOG_DIR", "STATE_DIR", "INCLUDE", "MASK", "MASK_PATTERN")
@@ -67,8 +73,13 @@ def add_arguments(parser: argparse.ArgumentParser, epilog: str, since_help: str)
         "--from",
         dest="backend",
         metavar="URL",
-        help="VictoriaLogs or Loki; or `datadog` or `cloud-logging`, for a query to paste "
-        f"(default: {FROM_VARIABLE})",
+        help="the address of VictoriaLogs or Loki; or `datadog` or `cloud-logging`, with their "
+        f"usual credentials (default: {FROM_VARIABLE})",
+    )
+    add(
+        "--paste",
+        action="store_true",
+        help="only print a query for Datadog or Cloud Logging, as without credentials",
     )
     add(
         "--header",
@@ -92,17 +103,26 @@ def rules_file(args: argparse.Namespace) -> Path | None:
 def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Query) -> int:
     """Runs a command on the store that its flags name. Returns its exit code."""
     backend = _backend(args)
-    if vendor := pasting.named_by(backend, _host(backend)):
+    vendor = vendors.named_by(backend, _host(backend))
+    if args.paste:
+        if not vendor:
+            raise SettingError("--paste needs --from datadog or --from cloud-logging")
         return _paste(args, vendor, to_paste)
     logging.basicConfig(format="raylog-otel: %(message)s")
     try:
-        store = _open_backend(backend, args.header) if backend else _open_folders(args)
+        remote = _open_backend(backend, vendor, args) if backend else None
+        store = remote or _open_folders(args)
         try:
             tell(store)
         except NoSuchJob as error:
             _offer(error, args)
             tell_gaps(store)
+            for reason in remote.reach() if remote and not error.ambiguous else ():
+                terminal.notice(reason)
             return NO_SUCH_JOB
+    except NoCredentials as advice:
+        terminal.notice(f"to have the answer read from there, {advice}")
+        return _paste(args, vendor, to_paste)
     except StoreError as error:
         terminal.notice(str(error))
         return UNREADABLE
@@ -135,6 +155,10 @@ def identity(job: Job) -> dict[str, object]:
     return {
         "submission_id": job.submission_id or None,
         "job_id": job.job_id or None,
+        "name": job.given_name or None,
+        "owner": job.owner or None,
+        "entrypoint": job.entrypoint or None,
+        "metadata": job.metadata,
         "cluster": job.scope.cluster or None,
         "session": job.scope.session or None,
         "state": job.state,
@@ -165,14 +189,16 @@ def _service() -> str:
     return clean(os.environ.get("OTEL_SERVICE_NAME", "")) or DEFAULT_SERVICE
 
 
-def _paste(args: argparse.Namespace, vendor: str, query: Query) -> int:
+def _paste(args: argparse.Namespace, vendor: str | None, query: Query) -> int:
+    from raylog_otel.query.backends import cloud_logging, datadog
+
     query = replace(of_cluster(query, args.cluster), since=args.since)
-    if vendor == pasting.DATADOG:
-        written, where = pasting.datadog(query, _service()), "Datadog's Log Explorer"
+    if vendor == vendors.DATADOG:
+        written, where = datadog.to_paste(query, _service()), "Datadog's Log Explorer"
         where += ", and set the time range there" if query.since else ""
         where += "; it cannot search by a regular expression" if query.pattern else ""
     else:
-        written, where = pasting.cloud_logging(query), "Cloud Logging's Logs Explorer"
+        written, where = cloud_logging.to_paste(query), "Cloud Logging's Logs Explorer"
     terminal.notice(f"paste this into {where}")
     as_json = terminal.as_json({"backend": vendor, "query": written})
     print(as_json if args.json else terminal.plain(written))
@@ -201,28 +227,57 @@ def _open_folders(args: argparse.Namespace) -> Store:
     return Folders([replace(config.load(environ, each), rules=rules) for each in flags])
 
 
-def _open_backend(typed: str, typed_headers: list[str]) -> Store:
-    from raylog_otel.query.backends.backend import Backend
+def _open_backend(typed: str, vendor: str | None, args: argparse.Namespace) -> "Backend":
+    from raylog_otel.query.backends import cloud_logging, datadog
+    from raylog_otel.query.backends.backend import Backend, recognise
     from raylog_otel.query.backends.client import Client
+    from raylog_otel.query.backends.google_login import GoogleClient
 
+    headers: dict[str, str] = {}
+    for header in args.header:
+        headers |= export_settings.parse_header_line(clean(header), "--header")
+    if vendor == vendors.DATADOG:
+        headers = datadog.keys(os.environ) | headers
+        settings = _vendor_settings(datadog.address(_host(typed), os.environ), headers)
+        return Backend(datadog.Datadog(datadog.DatadogClient(settings), _service()), args.since)
+    if vendor == vendors.CLOUD_LOGGING:
+        (project, *_) = parse_qs(urlsplit(typed).query).get("project", [""])
+        client = GoogleClient(_vendor_settings(cloud_logging.ADDRESS, headers), project)
+        return Backend(cloud_logging.CloudLogging(client, _service()), args.since)
+    return Backend(recognise(Client(_server_settings(typed, headers)), _service()), args.since)
+
+
+def _server_settings(typed: str, typed_headers: dict[str, str]) -> ExportSettings:
     url = export_settings.parse_url("--from", typed)
     url = url._replace(path=_API_PATH.sub("", url.path))
-    settings = ExportSettings()
-    with suppress(SettingError):  # A shell may have the variable, and not the emitter's file.
-        settings = ExportSettings(certificate=export_settings.private_ca(os.environ))
+    settings = _route_to(url)
     with suppress(SettingError):  # The emitter's keys go along only to the emitter's own server.
         if (sending := export_settings.load(os.environ)).url[:2] == url[:2]:
-            settings = replace(sending, headers=sending.current_headers())
+            headers = sending.current_headers()
+            settings = replace(sending, url=url, proxy=settings.proxy, headers=headers)
     given = dict(settings.headers)
     if login := export_settings.basic_authorization(url):
         given["authorization"] = login
     given |= export_settings.parse_headers(
         clean(os.environ.get(HEADERS_VARIABLE, "")), HEADERS_VARIABLE
     )
-    for header in typed_headers:
-        given |= export_settings.parse_header_line(clean(header), "--header")
-    proxy = export_settings.proxy_for(url, os.environ)
-    return Backend(Client(replace(settings, url=url, headers=given, proxy=proxy)), _service())
+    return replace(settings, headers=given | typed_headers)
+
+
+def _vendor_settings(address: str, headers: dict[str, str]) -> ExportSettings:
+    """Without the headers in the variables, which may hold the key of another backend."""
+    address = clean(os.environ.get(API_VARIABLE, "")).rstrip("/") or address
+    url = export_settings.parse_url(API_VARIABLE, address)
+    if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise SettingError(f"{API_VARIABLE} must begin with https://, since keys are sent there")
+    return replace(_route_to(url), headers=headers)
+
+
+def _route_to(url: SplitResult) -> ExportSettings:
+    settings = ExportSettings(url=url, proxy=export_settings.proxy_for(url, os.environ))
+    with suppress(SettingError):  # A shell may have the variable, and not the emitter's file.
+        settings = replace(settings, certificate=export_settings.private_ca(os.environ))
+    return settings
 
 
 def _offer(error: NoSuchJob, args: argparse.Namespace) -> None:

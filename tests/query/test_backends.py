@@ -1,4 +1,4 @@
-"""Paging, following, escaping and errors, on a real VictoriaLogs and by Loki's rules."""
+"""Paging, following, escaping and errors, on a real VictoriaLogs and by the others' rules."""
 
 import subprocess
 import sys
@@ -16,6 +16,8 @@ from tests.support.receiver import Certificates, Receiver
 from tests.support.stores import following, row
 from tests.support.waiting import until
 
+pytest_plugins = ["tests.support.vendors"]
+
 ODD_NAMES = ['a" OR *', "a\\", "a|b} | line_format `x`", "*", "a.*", "é\u2028\t(", "-a", "a b"]
 
 
@@ -23,20 +25,23 @@ def numbered(times):
     return [row(each, f"n{n}", log__file__record_offset=n) for n, each in enumerate(times)]
 
 
-def test_pages_skip_and_repeat_nothing_whatever_the_ties_and_gaps(backend, cli, monkeypatch):
-    monkeypatch.setattr(dialect, "PAGE", 7)
+def test_pages_skip_and_repeat_nothing_whatever_the_ties_and_gaps(any_backend, cli, monkeypatch):
+    for paging in (dialect.PagedByTime, dialect.PagedByCursor):
+        monkeypatch.setattr(paging, "page_size", 7)
     now = time.time_ns()
     ties = [now - HOUR + at for at, count in enumerate((1, 6, 7, 8, 30, 1)) for _ in range(count)]
     rows = numbered([now - 20 * DAY, *ties, *range(now - 60 * SECOND, now, SECOND)])
-    backend.add(rows + rows[::3])  # Delivery is at least once.
-    printed = cli("logs", "--json", *backend.flags)
+    any_backend.add(rows + rows[::3])  # Delivery is at least once.
+    printed = cli("logs", "--json", *any_backend.flags)
     assert sorted(printed.bodies) == sorted(body for _, body, _ in rows)
     times = [record["time"] for record in printed.records]
     assert times == sorted(times)
     for count in (0, 1, 7, 61, 1000):
-        tail = cli("logs", "--json", "--tail", count, *backend.flags).bodies
+        tail = cli("logs", "--json", "--tail", count, *any_backend.flags).bodies
         assert tail == printed.bodies[max(len(rows) - count, 0) :]
-    recent = cli("logs", "--json", "--since", "10m", "--grep", "[0-4]$", "-n", 20, *backend.flags)
+    recent = cli(
+        "logs", "--json", "--since", "10m", "--grep", "[0-4]$", "-n", 20, *any_backend.flags
+    )
     assert recent.bodies == [body for body in printed.bodies if body[-1] < "5"][-20:]
 
 
@@ -101,28 +106,30 @@ def test_memory_does_not_grow_with_the_number_of_records(victoria):
     assert peak_kib(50_000) < peak_kib(5000) + 10 * 1024
 
 
-def test_ids_and_patterns_stay_text(backend, cli):
+def test_ids_and_patterns_stay_text(any_backend, cli):
     now = time.time_ns()
     started = {"event.name": "ray.job_started"}
-    backend.add(
+    any_backend.add(
         row(now + n, f"<{name}>", submission_id=name, task_name=name, node_id=name + "0", **started)
         for n, name in enumerate([*ODD_NAMES, "ab"])
     )
     for name in ODD_NAMES:
         for words in (["--", name], [f"--task={name}"], [f"--node={name}"]):
-            assert cli("logs", "--json", *backend.flags, *words).bodies == [f"<{name}>"]
-    assert cli("logs", "--json", "--grep", 'a" OR ', *backend.flags).bodies == ['<a" OR *>']
+            assert cli("logs", "--json", *any_backend.flags, *words).bodies == [f"<{name}>"]
+    assert cli("logs", "--json", "--grep", 'a" OR ', *any_backend.flags).bodies == ['<a" OR *>']
 
 
-def test_the_tpu_worker_0_and_a_request_can_be_picked(backend, cli):
+def test_the_tpu_worker_0_and_a_request_can_be_picked(any_backend, cli):
     now = time.time_ns()
-    backend.add([row(now, "zero", tpu_worker_id=0), row(now + 1, "ten", tpu_worker_id=10)])
-    backend.add([row(now + 2, "served", request_id="r-1"), row(now + 3, "other", request_id="r")])
-    assert cli("logs", "--json", "--tpu-worker", 0, *backend.flags).bodies == ["zero"]
-    assert cli("logs", "--json", "--request-id", "r-1", *backend.flags).bodies == ["served"]
+    any_backend.add([row(now, "zero", tpu_worker_id=0), row(now + 1, "ten", tpu_worker_id=10)])
+    any_backend.add(
+        [row(now + 2, "served", request_id="r-1"), row(now + 3, "other", request_id="r")]
+    )
+    assert cli("logs", "--json", "--tpu-worker", 0, *any_backend.flags).bodies == ["zero"]
+    assert cli("logs", "--json", "--request-id", "r-1", *any_backend.flags).bodies == ["served"]
 
 
-def test_600_jobs_of_one_environment_pass_the_limit_of_series_and_sum_up_shortly(backend, cli):
+def test_600_jobs_of_one_environment_pass_the_limit_of_series_and_sum_up_shortly(any_backend, cli):
     began, rows = time.time_ns() - HOUR, []
     env = {"runtime_env.hash": "e" * 40}
     done = {"status": "SUCCEEDED", **env}
@@ -138,24 +145,24 @@ def test_600_jobs_of_one_environment_pass_the_limit_of_series_and_sum_up_shortly
             row(at + SECOND, "works", log_source="worker", node_id="bb", **ids),
             row(at + 2 * SECOND, "done", event__name="ray.job_finished", **ids, **done),
         ]
-    backend.add(rows)
-    assert {tuple(job["nodes"]) for job in cli("jobs", "--json", *backend.flags).json["jobs"]} == {
-        ("bb",)
-    }
-    lines = cli("jobs", *backend.flags).out.splitlines()
+    any_backend.add(rows)
+    assert {
+        tuple(job["nodes"]) for job in cli("jobs", "--json", *any_backend.flags).json["jobs"]
+    } == {("bb",)}
+    lines = cli("jobs", *any_backend.flags).out.splitlines()
     assert len(lines) == 607 and max(map(len, lines)) < 100
     assert "599 of 600 jobs with packages found them installed" in lines[-4]
     assert lines[-1].split() == ["e" * 12, "600", "1", "0", "0.5", "s"]
 
 
-def test_clusters_are_told_apart_by_name(backend, cli):
+def test_clusters_are_told_apart_by_name(any_backend, cli):
     now = time.time_ns()
     for cluster, status in (("east", "SUCCEEDED"), ("west", "STOPPED")):
         ids = {"submission_id": "s", "job_id": "02000000", "ray.cluster.name": cluster}
-        backend.add([row(now, cluster, event__name="ray.job_finished", status=status, **ids)])
-    refused = cli("logs", "02000000", *backend.flags)
+        any_backend.add([row(now, cluster, event__name="ray.job_finished", status=status, **ids)])
+    refused = cli("logs", "02000000", *any_backend.flags)
     assert refused.code == 1 and "--cluster east" in refused.err and "--cluster west" in refused.err
-    assert cli("logs", "s", "--cluster", "west", "--json", *backend.flags).bodies == ["west"]
+    assert cli("logs", "s", "--cluster", "west", "--json", *any_backend.flags).bodies == ["west"]
 
 
 @pytest.mark.parametrize("path", ["/", "/otlp/v1/logs", "/loki/api/v1/push", "/select/vmui/\n"])

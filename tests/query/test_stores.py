@@ -1,26 +1,28 @@
-"""Folders, VictoriaLogs and Loki give the same answers."""
+"""Folders and all four backends give the same answers."""
 
+import argparse
 from collections import defaultdict
 
 import pytest
 
+from raylog_otel.cli import sources
 from raylog_otel.config import Settings
-from raylog_otel.export import settings as export_settings
-from raylog_otel.query.backends import backend as backends
-from raylog_otel.query.backends.client import Client
 from raylog_otel.query.folders import Folders
 from raylog_otel.query.store import Query
 from raylog_otel.schema import Attr, Source
 from tests.support.scenes import traceback
 from tests.support.stores import shipped_rows
 
+pytest_plugins = ["tests.support.vendors"]
+
 NCCL = "torch.distributed.DistBackendError: Watchdog caught collective operation timeout"
 
 
 def connect(backend):
-    header = backend.flags[-1].replace(": ", "=")
-    env = {"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": backend.url, "OTEL_EXPORTER_OTLP_HEADERS": header}
-    return backends.Backend(Client(export_settings.load(env)), "ray")
+    parser, opened = argparse.ArgumentParser(), []
+    sources.add_arguments(parser, "", "")
+    assert sources.answer(parser.parse_args(backend.flags), opened.append, Query()) == 0
+    return opened[0]
 
 
 def last_lines(store, count):
@@ -31,7 +33,7 @@ def last_lines(store, count):
     return by_pid
 
 
-@pytest.fixture(params=["folders", "victoria", "loki"])
+@pytest.fixture(params=["folders", "victoria", "loki", "datadog", "cloud_logging"])
 def open_store(request, scene, tmp_path):
     """Gives the scene as it is by then. A backend gets each record `copies` times."""
 
@@ -61,18 +63,7 @@ def test_each_file_gives_its_own_last_lines_in_order(scene, open_store, copies):
     }
 
 
-def test_files_beyond_the_limit_of_requests_are_a_gap(scene, loki, tmp_path, monkeypatch):
-    monkeypatch.setattr(backends, "_MOST_TAILS", 2)
-    job = scene.submit("train")
-    for pid in (11, 12, 13):
-        job.task(10, pid, "working")
-    loki.add(shipped_rows([scene.worker.folder], tmp_path))
-    store = connect(loki)
-    assert len(last_lines(store, 1)) == 2
-    assert store.gaps() == ["the last lines of only 2 of 3 files were read"]
-
-
-def test_a_backend_names_the_causes_that_the_folders_do(scene, backend, cli, tmp_path):
+def test_a_backend_names_the_causes_that_the_folders_do(scene, any_backend, cli, tmp_path):
     raised, killed, hung, exited, silent = (
         scene.submit(name, at) for at, name in enumerate("abcde", start=1)
     )
@@ -84,8 +75,8 @@ def test_a_backend_names_the_causes_that_the_folders_do(scene, backend, cli, tmp
     exited.driver(40, "3 checks failed")
     exited.exit(41, 2)
     silent.task(50, 14, "waiting for data")
-    backend.add(shipped_rows([scene.head.folder, scene.worker.folder], tmp_path))
-    jobs = cli("jobs", "--json", *backend.flags).json["jobs"]
+    any_backend.add(shipped_rows([scene.head.folder, scene.worker.folder], tmp_path))
+    jobs = cli("jobs", "--json", *any_backend.flags).json["jobs"]
     assert jobs == cli("jobs", "--json", *scene.flags).json["jobs"]
     assert [each["cause"] for each in jobs] == ["exception", "oom", "gpu", "exit", "none"]
     assert jobs[2]["summary"].endswith("fell silent after: step 39")

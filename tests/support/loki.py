@@ -1,69 +1,67 @@
-"""A stand-in for Loki's query API, which keeps its documented rules and default limits.
+"""A stand-in for Loki's query API, with the rules and default limits of its docs and source.
 
-It reads as much of LogQL as the commands write, and refuses the rest as Loki would a mistake.
+It reads LogQL's selectors, line filters, label filters and counts, and refuses the rest.
 """
 
 import json
 import re
-import ssl
-import threading
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from operator import itemgetter
 from urllib.parse import parse_qsl, urlsplit
 
-SECOND = 10**9
-MOST_ENTRIES, MOST_SERIES, MOST_POINTS, LONGEST_RANGE = 5000, 500, 11_000, 721 * 3600 * SECOND
+from tests.support.search_api import Parser, Refusal, SearchApi
+
+SECOND, HOUR = 10**9, 3600 * 10**9
+MOST_ENTRIES, MOST_SERIES, MOST_POINTS, LONGEST_QUERY = 5000, 500, 11_000, 131_072
+CACHED_AFTER = 600 * SECOND  # max_cache_freshness
+LONGEST_URL = 8192  # That of the nginx in its Helm chart.
 
 _STRING = r'"(?:[^"\\\n]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
-_TEST = rf"([a-zA-Z_]\w*)(?:(=~|!~|=)({_STRING})|>=(\d+))"
-_STAGE = re.compile(rf" \|= (?P<line>{_STRING})| \| (?P<tests>{_TEST}(?: or {_TEST})*)")
-_SELECTOR = re.compile(rf"\{{service_name=({_STRING})\}}")
 _METRIC = re.compile(r"sum(?: by \(([\w, ]+)\) )?\(count_over_time\((.*) \[(\d+)s\]\)\)", re.S)
+# In a label filter, Loki takes a literal beside `.*` for "contains".
+_SIMPLIFIED = re.compile(r"(?=.*\.\*)(?:\.\*)?((?:[^\\.+*?()|\[\]{}^$]|\\\W)+)(?:\.\*)?", re.S)
 
 
-class Refusal(Exception):
-    pass
-
-
-class Loki:
-    def __init__(self, tenant="team", *, tls=None, mutual=False):
-        self.tenant, self.requests = tenant, []
-        self.failing = False
-        self.script = []  # Raw replies, one for each of the next requests.
-        self._rows = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.loki = self
-        if tls:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls.ca)
-            context.load_cert_chain(tls.server, tls.server_key)
-            context.verify_mode = ssl.CERT_REQUIRED if mutual else ssl.CERT_NONE
-            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-        self.host, self.port = self._server.server_address
-        self.url = f"{'https' if tls else 'http'}://{self.host}:{self.port}"
+class Loki(SearchApi):
+    def __init__(self, tenant="team", **tls):
+        super().__init__(**tls)
         self.flags = ["--from", self.url, "--header", f"X-Scope-OrgID: {tenant}"]
+        self.login = ("X-Scope-OrgID", tenant)
+        self.longest_range, self.largest_reply = 721 * HOUR, 4 << 20
+        self.ingesters_within = 3 * HOUR  # Or 0, for any time.
+        self.queries, self.scanned = [], 0  # The sum of their ranges of time.
+        self._rows, self._unflushed, self._cache = [], [], {}
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def add(self, rows):
+    def add(self, rows, *, flushed=True):
         """Each row is a time, a line, and attributes under their OTLP names."""
         added = [
             (when, line, {re.sub(r"\W", "_", key): value for key, value in fields.items()})
             for when, line, fields in rows
         ]
-        self._rows = sorted(self._rows + added, key=itemgetter(0))
+        if flushed:
+            self._rows = sorted(self._rows + added, key=itemgetter(0))
+        else:
+            self._unflushed += added
 
-    def query_range(self, query, start=None, end=None, limit="100", direction="backward", step=0):
+    def answer(self, request):
+        apis = {"/loki/api/v1/query_range": self._query_range, "/loki/api/v1/query": self._query}
+        if len(request.target) > LONGEST_URL:
+            raise Refusal("<html>414 Request-URI Too Large</html>", 414)
+        if request.path not in apis:
+            raise Refusal("404 page not found", 404)
+        if request.headers[self.login[0]] != self.login[1]:
+            raise Refusal("no org id", 401)
+        form = dict(parse_qsl(urlsplit(request.target).query) + parse_qsl(request.body.decode()))
+        self.queries.append(form["query"])
+        if len(form["query"].encode()) >= LONGEST_QUERY:
+            raise Refusal("input size too long")
+        return {"status": "success", "data": apis[request.path](**form)}
+
+    def _query_range(self, query, start=None, end=None, limit="100", direction="backward", step=0):
         end = int(end or time.time_ns())
-        start = int(start or end - 3600 * SECOND)
+        start = int(start or end - HOUR)
         if end < start:
             raise Refusal("end timestamp must not be before or equal to start time")
         if metric := _METRIC.fullmatch(query):
@@ -78,9 +76,15 @@ class Loki:
             {"stream": {**dict(labels), "detected_level": "unknown"}, "values": values}
             for labels, values in sorted(streams.items())
         ]
+        if (size := len(json.dumps(result))) > self.largest_reply:
+            raise Refusal(
+                "rpc error: code = ResourceExhausted desc = grpc: received message larger than "
+                f"max ({size} vs. {self.largest_reply})",
+                500,
+            )
         return {"resultType": "streams", "result": result}
 
-    def query(self, query, time):
+    def _query(self, query, time):
         if not (metric := _METRIC.fullmatch(query)):
             raise Refusal("log queries are not supported as an instant query type")
         names, end = metric[1].split(", "), int(time) + 1
@@ -94,73 +98,62 @@ class Loki:
         return {"resultType": "vector", "result": result}
 
     def _matrix(self, metric, start, end, step):
+        """Points that are not fresh come from the cache, whatever Cache-Control says."""
         if (end - start) // step > MOST_POINTS:
             raise Refusal("exceeded maximum resolution of 11,000 points per time series")
-        span = int(metric[3]) * SECOND
+        span, cached = int(metric[3]) * SECOND, self._cache.setdefault((metric[0], step), {})
         times = [row[0] for row in self._select(metric[2], start - span + 1, end + 1)]
-        values = [
-            [point // SECOND, str(count)]
-            for point in range(start, end + 1, step)
-            if (count := bisect_left(times, point + 1) - bisect_left(times, point - span + 1))
-        ]
+        values, settled = [], time.time_ns() - CACHED_AFTER
+        for point in range(start, end + 1, step):
+            count = bisect_left(times, point + 1) - bisect_left(times, point - span + 1)
+            if count := cached.setdefault(point, count) if point < settled else count:
+                values.append([point // SECOND, str(count)])
         return {"resultType": "matrix", "result": [{"metric": {}, "values": values}] * bool(values)}
 
     def _select(self, query, start, end):
-        if end - start > LONGEST_RANGE:
+        if end - start > self.longest_range:
             raise Refusal("the query time range exceeds the limit")
-        if not (selector := _SELECTOR.match(query)):
-            raise Refusal("parse error: queries require at least one matcher")
-        rows, key = self._rows, itemgetter(0)
+        self.scanned += end - start
+        key, test = itemgetter(0), _LogQL(query).log_query()
+        oldest = time.time_ns() - self.ingesters_within if self.ingesters_within else 0
+        rows = sorted(self._rows + [row for row in self._unflushed if row[0] > oldest], key=key)
         rows = rows[bisect_left(rows, start, key=key) : bisect_left(rows, end, key=key)]
-        service, at = json.loads(selector[1]), selector.end()
-        rows = [row for row in rows if row[2].get("service_name") == service]
-        while at < len(query):
-            if not (stage := _STAGE.match(query, at)):
-                raise Refusal(f"parse error at col {at}")
-            if stage["line"]:
-                text = json.loads(stage["line"])
-                rows = [row for row in rows if text in row[1]]
+        return list(filter(test, rows))
+
+
+class _LogQL(Parser):
+    def log_query(self):
+        self.expect(r"\{")
+        if not self.sees(r'\w+="[^"]'):
+            raise Refusal("queries require at least one matcher that does not match empty")
+        stages = [self.chain(self._matcher, ",", all)]
+        self.expect(r"\}")
+        while not self.take(r"\Z"):
+            if self.take(r"\|="):
+                stages.append(self.chain(self._line_filter, r"or\b", any))
             else:
-                tests = [_test(*parts) for parts in re.findall(_TEST, stage["tests"])]
-                rows = [row for row in rows if any(test(row[2]) for test in tests)]
-            at = stage.end()
-        return rows
+                self.expect(r"\|")
+                stages.append(self._either())
+        return lambda row: all(stage(row) for stage in stages)
 
+    def _line_filter(self):
+        text = json.loads(self.expect(_STRING)[0])
+        return lambda row: text in row[1]
 
-def _test(name, operator, quoted, least):
-    if least:
-        return lambda labels: name in labels and float(labels[name]) >= int(least)
-    value = json.loads(quoted)
-    if operator == "=":
-        return lambda labels: labels.get(name, "") == value
-    pattern = re.compile(value)
-    return lambda labels: bool(pattern.fullmatch(labels.get(name, ""))) == (operator == "=~")
+    def _either(self):
+        return self.chain(lambda: self.chain(self._label_filter, r"and\b|,", all), r"or\b", any)
 
+    def _label_filter(self):
+        if number := self.take(r"([a-zA-Z_]\w*)>=(\d+)"):
+            name, least = number[1], int(number[2])
+            return lambda row: name in row[2] and float(row[2][name]) >= least
+        return self.bracketed(self._either) or self._matcher()
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        loki, url = self.server.loki, urlsplit(self.path)
-        loki.requests.append((self.path, self.headers))
-        if loki.script:
-            return self.wfile.write(loki.script.pop(0).encode())
-        apis = {"/loki/api/v1/query_range": loki.query_range, "/loki/api/v1/query": loki.query}
-        if url.path not in apis:
-            return self._reply(404, "404 page not found")
-        if loki.failing:
-            return self._reply(503, "too many outstanding requests")
-        if self.headers["X-Scope-OrgID"] != loki.tenant:
-            return self._reply(401, "no org id")
-        try:
-            data = apis[url.path](**dict(parse_qsl(url.query)))
-        except Refusal as refusal:
-            return self._reply(400, str(refusal))
-        return self._reply(200, json.dumps({"status": "success", "data": data}))
-
-    def _reply(self, status, text):
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(text.encode())))
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def log_message(self, *_):
-        pass
+    def _matcher(self):
+        name, operator, quoted = self.expect(rf"([a-zA-Z_]\w*)(=~|!~|!=|=)({_STRING})").groups()
+        value, is_wanted = json.loads(quoted), operator[0] == "="
+        if "~" not in operator:
+            return lambda row: (row[2].get(name, "") == value) == is_wanted
+        simple = _SIMPLIFIED.fullmatch(value)
+        fits = re.compile(simple[1]).search if simple else re.compile(value).fullmatch
+        return lambda row: bool(fits(row[2].get(name, ""))) == is_wanted

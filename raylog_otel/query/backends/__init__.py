@@ -1,1 +1,1 @@
-"""Reads records from VictoriaLogs and Loki, and writes queries for Datadog and Cloud Logging."""
+"""Reads records from VictoriaLogs, Loki, Datadog and Cloud Logging."""

@@ -1,105 +1,117 @@
 """Loki 3, through LogQL."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from raylog_otel import schema
-from raylog_otel.query.backends.client import Client, Refused
-from raylog_otel.query.backends.dialect import literal, string
+from raylog_otel.query.backends.dialect import (
+    PagedByTime,
+    Range,
+    Term,
+    any_of,
+    joined,
+    literal,
+    string,
+)
+from raylog_otel.query.backends.errors import Refused, TooLarge, TooLong
 from raylog_otel.query.store import Match, Query, StoreError, from_backend
 from raylog_otel.records import DAY, SECOND, Entry
-from raylog_otel.schema import FIELD_PREFIX, Attr, Tag, loki_label
+from raylog_otel.schema import FIELD_PREFIX, METADATA_PREFIX, Attr, Tag, loki_label
 
 _MOST_ENTRIES = 5000
-_RANGE = 7 * DAY  # Below the limit of 30 days, and below the lower ones that are common.
-_DEFAULT_PAST = 28 * DAY
 # Loki turns each dot of a name into an underscore. These give ours back.
 _NAMES = {loki_label(name): name for name in (*schema.names(Tag), *schema.names(Attr))}
+_PREFIXES = {loki_label(prefix): prefix for prefix in (FIELD_PREFIX, METADATA_PREFIX)}
 _NOT_OURS = re.compile(r"detected_level|observed_timestamp|severity_text|flags|scope_.*|__.*")
 # Loki has no cursor. Where a reply would pass a limit, it is asked for in parts, by one character.
 _BY_ID = [(name, f".{{{at}}}%s.*") for at in (1, 0, 3, 2) for name in ("job_id", Tag.NODE_ID)]
-_BY_ORIGIN = [(loki_label(Attr.OFFSET), f".*%s.{{{at}}}") for at in range(6)] + _BY_ID
+_BY_ORIGIN = [(loki_label(Attr.OFFSET), f".*%s.{{{at}}}") for at in range(9)] + _BY_ID
 _CHARACTERS = ("[048c]", "[159d]", "[26ae]")
 
 
-class Loki:
-    """The `Dialect` for Loki's HTTP API."""
+class Loki(PagedByTime):
+    name = "Loki"
+    longest_range = 7 * DAY  # Its default limit is 30 days.
+    longest_search = 60_000  # Of 128 KiB, which must hold it again with more brackets.
+    most_pages = 100
+    mixes_text = False  # A line filter cannot be an alternative to a label filter.
+    delays = (
+        "Loki hides a record that was over 3 hours old when it arrived until it has flushed it, "
+        "which can take 2 hours, unless query_ingesters_within is set as in limits.yaml",
+    )
 
-    def __init__(self, client: Client, service: str) -> None:
-        self._client, self._service = client, service
+    def search(self, terms: Sequence[Term]) -> str:
+        # Loki caches empty results and counts, which would hide late records, and up to 3.7 it
+        # does so despite `Cache-Control: no-cache`. No stream has this label.
+        never_cached = f'raylog_otel_request!="{secrets.token_hex(4)}"'
+        stages = [f"{{{loki_label(Tag.SERVICE)}={string(self._service)}, {never_cached}}}"]
+        if all(texts := dict.fromkeys(term.query.text for term in terms)):
+            stages.append("|= " + " or ".join(map(string, texts)))
+        stages += (f"| {each}" for each in any_of(list(map(_filters, terms)), " or ", " and "))
+        return " ".join(stages)
 
-    def earliest(self, since: int, now: int) -> int:
-        return since or now - _DEFAULT_PAST
+    def page(self, terms: Sequence[Term], times: Range, limit: int, newest: bool) -> list[Entry]:
+        return _entries(self._streams(self.search(terms), times, limit, newest), terms)
 
-    def longest_range(self) -> int:
-        return _RANGE
+    def instant(self, terms: Sequence[Term], time: int) -> list[Entry]:
+        return _entries(self._all_at(self.search(terms), time, _BY_ORIGIN), terms)
 
-    def page(self, query: Query, start: int, end: int, limit: int, newest: bool) -> list[Entry]:
-        return self._entries(logql(query, self._service), start, end, limit, newest)
-
-    def instant(self, query: Query, time: int) -> list[Entry]:
-        return self._all_at(logql(query, self._service), time, _BY_ORIGIN)
-
-    def counts(self, query: Query, start: int, end: int, step: int) -> dict[int, int]:
+    def counts(self, terms: Sequence[Term], times: Range, step: int) -> dict[int, int]:
         """A point of Loki's counts the step that ends at it."""
-        step_s = step // SECOND
-        text = f"sum(count_over_time({logql(query, self._service)} [{step_s}s]))"
+        (start, end), step_s = times, step // SECOND
+        text = f"sum(count_over_time({self.search(terms)} [{step_s}s]))"
         series = self._result("query_range", query=text, start=start + step, end=end, step=step_s)
         points = (point for each in series for point in each["values"])
         return {round(time) * SECOND - step: int(float(count)) for time, count in points}
 
-    def last_of_each(self, query: Query, start: int, end: int) -> list[Entry] | None:
-        return None
+    def distinct(self, query: Query, fields: Sequence[str]) -> list[Entry]:
+        text, start, series = self.search([Term(query)]), query.since, []
+        while start < query.until:
+            window = start, min(start + self.longest_range, query.until)
+            try:
+                series += self._series(text, fields, window, _BY_ID)
+                start = window[1]
+            except TooLong as error:
+                self.shorten_range(window, error)
+        names = {_label(field): field for field in fields}
+        return [Entry(0, "", 0, _fields(each["metric"], names)) for each in series]
 
-    def distinct(self, query: Query, fields: Sequence[str], start: int, end: int) -> list[Entry]:
-        return self._series(logql(query, self._service), fields, start, end, _BY_ID)
-
-    def _entries(self, text: str, start: int, end: int, limit: int, newest: bool) -> list[Entry]:
-        direction = "backward" if newest else "forward"
-        streams = self._result(
+    def _streams(self, text: str, times: Range, limit: int, newest: bool) -> list[Any]:
+        (start, end), direction = times, "backward" if newest else "forward"
+        return self._result(
             "query_range", query=text, start=start, end=end, limit=limit, direction=direction
         )
-        return [
-            from_backend(int(time), body, _fields(stream["stream"]))
-            for stream in streams
-            for time, body, *_ in stream["values"]
-        ]
 
-    def _all_at(self, text: str, time: int, splits: Sequence[tuple[str, str]]) -> list[Entry]:
-        entries = self._entries(text, time, time + 1, _MOST_ENTRIES, newest=False)
-        if len(entries) < _MOST_ENTRIES:
-            return entries
+    def _all_at(self, text: str, time: int, splits: Sequence[tuple[str, str]]) -> list[Any]:
+        try:
+            streams = self._streams(text, (time, time + 1), _MOST_ENTRIES, newest=False)
+            if sum(len(stream["values"]) for stream in streams) < _MOST_ENTRIES:
+                return streams
+        except TooLarge:
+            if not splits:
+                raise
         if not splits:
             raise StoreError(f"over {_MOST_ENTRIES} like records share the time {time} in Loki")
         parts = _parts(text, *splits[0])
-        return [entry for part in parts for entry in self._all_at(part, time, splits[1:])]
+        return [stream for part in parts for stream in self._all_at(part, time, splits[1:])]
 
     def _series(
-        self,
-        text: str,
-        fields: Sequence[str],
-        start: int,
-        end: int,
-        splits: Sequence[tuple[str, str]],
-    ) -> list[Entry]:
-        labels, range_s = ", ".join(map(loki_label, fields)), -(-(end - start) // SECOND)
+        self, text: str, fields: Sequence[str], times: Range, splits: Sequence[tuple[str, str]]
+    ) -> list[Any]:
+        labels, range_s = ", ".join(map(_label, fields)), -((times[0] - times[1]) // SECOND)
         counted = f"sum by ({labels}) (count_over_time({text} [{range_s}s]))"
         try:
-            series = self._result("query", query=counted, time=end)
+            return self._result("query", query=counted, time=times[1])
         except Refused as error:
             if not (splits and "series" in str(error)):
                 raise
-            parts = _parts(text, *splits[0])
-            return [
-                each
-                for part in parts
-                for each in self._series(part, fields, start, end, splits[1:])
-            ]
-        return [Entry(0, "", 0, _fields(each["metric"])) for each in series]
+        parts = _parts(text, *splits[0])
+        return [each for part in parts for each in self._series(part, fields, times, splits[1:])]
 
     def _result(self, api: str, **arguments: object) -> list[Any]:
         reply = self._client.get(f"/loki/api/v1/{api}", arguments)
@@ -109,21 +121,25 @@ class Loki:
             raise self._client.not_understood() from None
 
 
-def logql(query: Query, service: str) -> str:
-    stages = [f"{{{loki_label(Tag.SERVICE)}={string(service)}}}"]
-    if query.text:
-        stages.append(f"|= {string(query.text)}")
-    for clause in query.clauses:
-        stages.append("| " + " or ".join(each for match in clause for each in _filters(match)))
-    if query.min_severity:
-        stages.append(f"| severity_number>={query.min_severity}")
-    return " ".join(stages)
+def _filters(term: Term) -> list[str]:
+    filters = [
+        joined(" or ", (_test(match, value) for match in clause for value in match.values))
+        for clause in term.query.clauses
+    ]
+    filters += (joined(" or ", map(_none_of, matches)) for matches in term.unless)
+    if term.query.min_severity:
+        filters.append(f"severity_number>={term.query.min_severity}")
+    return filters
 
 
-def _filters(match: Match) -> Iterator[str]:
-    for value in match.values:
-        test = f"=~{string(literal(value) + '.*')}" if match.prefix else f"={string(value)}"
-        yield loki_label(match.field) + test
+def _test(match: Match, value: str) -> str:
+    # Without the ^, Loki simplifies the expression to "contains".
+    test = f"=~{string(f'^{literal(value)}.*')}" if match.prefix else f"={string(value)}"
+    return _label(match.field) + test
+
+
+def _none_of(match: Match) -> str:
+    return joined(" and ", (f"{_label(match.field)}!={string(each)}" for each in match.values))
 
 
 def _parts(text: str, label: str, shape: str) -> list[str]:
@@ -133,12 +149,34 @@ def _parts(text: str, label: str, shape: str) -> list[str]:
     return [*(f"{text} | {label}=~{pattern}" for pattern in patterns), text + the_rest]
 
 
-def _fields(labels: Mapping[str, str]) -> dict[str, str]:
-    return {field: value for label, value in labels.items() if value and (field := _field(label))}
+def _entries(streams: Iterable[Any], terms: Sequence[Term]) -> list[Entry]:
+    """A user's own key gets its dots back only where a query names it."""
+    fields = {match.field for term in terms for clause in term.query.clauses for match in clause}
+    names = {_label(field): field for field in fields}
+    return [
+        from_backend(int(time), body, _fields(stream["stream"], names))
+        for stream in streams
+        for time, body, *_ in stream["values"]
+    ]
+
+
+def _label(field: str) -> str:
+    return re.sub("[^a-zA-Z0-9]", "_", field)
+
+
+def _fields(labels: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    return {
+        field: value
+        for label, value in labels.items()
+        if value and (field := names.get(label) or _field(label))
+    }
 
 
 @lru_cache(maxsize=1024)
 def _field(label: str) -> str:
     if _NOT_OURS.fullmatch(label):
         return ""
-    return _NAMES.get(label) or re.sub(f"^{loki_label(FIELD_PREFIX)}", FIELD_PREFIX, label)
+    for start, prefix in _PREFIXES.items():
+        if label.startswith(start):
+            return prefix + label.removeprefix(start)
+    return _NAMES.get(label, label)
