@@ -26,8 +26,6 @@ from raylog_otel.parse.timestamps import Zone
 from raylog_otel.records import Value
 from raylog_otel.schema import DEFAULT_SERVICE, Tag
 
-ADDRESS_FILE = "ray_current_cluster"  # Beside the sessions. `ray start` writes it last of all.
-
 # HOME has Ray's default token file.
 _NEEDED_BY_A_CLIENT = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_", "RAY_ENABLE_K8S_", "HOME")
 
@@ -81,7 +79,7 @@ class NodeFinder:
         # Not the folder's time: a head replaces one of its files every 5 s.
         with suppress(OSError):
             yield sorted(name for name in os.listdir(self._session_dir) if "prom_" not in name)
-        yield sessions.changed_ns(self._session_dir.parent / ADDRESS_FILE)
+        yield sessions.changed_ns(self._session_dir.parent / sessions.ADDRESS_FILE)
         if self.nodes.others:
             yield from (sessions.changed_ns(self.state.node(n.node_id)) for n in self.nodes.others)
         for number in itertools.count():
@@ -187,7 +185,7 @@ def reach_from_sidecar(node: Node, session_dir: Path) -> Node:
     """A sidecar sees no raylet, but can ask the GCS if its image has Ray."""
     if python := _python(""):
         with suppress(OSError):
-            address = (session_dir.parent / ADDRESS_FILE).read_text().strip()
+            address = (session_dir.parent / sessions.ADDRESS_FILE).read_text().strip()
             return replace(node, gcs_address=address, ray_python=python)
     return node
 

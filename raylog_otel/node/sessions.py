@@ -13,8 +13,10 @@ from raylog_otel.node.state import StateFolder
 from raylog_otel.schema import Tag
 
 LATEST = "session_latest"
+ADDRESS_FILE = "ray_current_cluster"  # Beside the sessions. `ray start` writes it last of all.
 DEFAULT_TPU_DIR = Path("/tmp/tpu_logs")
 
+_FIRST_DRIVERS_LOG = f"python-core-driver-01000000{'f' * 48}_{{}}.log"
 _RAYLET_SOCKET = re.compile(rb" (/.*/sockets/raylet(?:\.\d+)?)$", re.MULTILINE)
 
 
@@ -71,6 +73,37 @@ def live_sessions(root: Path, settings: Settings) -> list[Path]:
     # The containers of a pod share their sockets, though not their processes.
     heard = {path.parent.parent for path in raylet_sockets() if path.parent.parent.parent == root}
     return sorted(filter(os.path.isdir, seen | heard), key=lambda session: session.name)
+
+
+def started_node() -> Raylet | None:
+    """This user's node from `ray start` that a driver here would join.
+
+    A cluster that a program has begun with `ray.init()` is that program's alone.
+    """
+    live, wanted = live_sessions(temp_root(), Settings()), os.environ.get("RAY_ADDRESS")
+    found = [
+        raylet
+        for raylet in processes.running_raylets()
+        if raylet.session_dir in live
+        and processes.is_ours(raylet.process.pid)
+        and not is_from_ray_init(raylet.session_dir)
+        and (processes.MARK_VARIABLE in raylet.environ or _has_address_file(raylet))
+    ]
+    named = [raylet for raylet in found if raylet.flags.get("gcs_address") == wanted]
+    return (named or found or [None])[-1]
+
+
+def _has_address_file(raylet: Raylet) -> bool:
+    with suppress(OSError, ValueError):
+        address = (raylet.session_dir.parent / ADDRESS_FILE).read_text().strip()
+        return address == raylet.flags.get("gcs_address")
+    return False
+
+
+def is_from_ray_init(session_dir: Path) -> bool:
+    """A session's name ends in the pid that began it, and here that was its first driver's."""
+    pid = session_dir.name.rpartition("_")[2]
+    return os.path.exists(session_dir / "logs" / _FIRST_DRIVERS_LOG.format(pid))
 
 
 def raylet_sockets() -> set[Path]:
