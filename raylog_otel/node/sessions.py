@@ -90,7 +90,7 @@ def started_node() -> Raylet | None:
         and (processes.MARK_VARIABLE in raylet.environ or _has_address_file(raylet))
     ]
     named = [raylet for raylet in found if raylet.flags.get("gcs_address") == wanted]
-    return (named or found or [None])[-1]
+    return next(reversed(named or found), None)
 
 
 def _has_address_file(raylet: Raylet) -> bool:
