@@ -11,7 +11,7 @@ from tests.support.receiver import Receiver
 from tests.support.shipping import Rig
 from tests.support.stages import Stages
 
-pytest_plugins = ["tests.support.needs", "tests.support.reading"]
+pytest_plugins = ["tests.support.needs", "tests.support.reading", "tests.support.vendors"]
 
 # Settings of the developer's own shell, which would send test records elsewhere or retag them.
 _FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_", "DD_", "GOOGLE_", "GCLOUD_")

@@ -31,6 +31,42 @@ processors:
       - set(log.attributes["otel.severity_number"], String(log.severity_number)) where log.severity_number != 0
       # For `logs --follow`, to find a record that is shipped long after it was written.
       - set(log.attributes["ray.arrived_ms"], String(UnixMilli(Now())))
+  # What the monitors show of an event, as `alert_*`. Their messages cannot escape a value: an `@`
+  # in one would notify whoever it names, and a job's id could be a shell command.
+  transform/alerts:
+    error_mode: ignore
+    log_statements:
+      - conditions:
+          - log.attributes["event.name"] != nil and log.attributes["event.name"] != "raylog_otel.heartbeat"
+        statements:
+          - merge_maps(log.cache, log.attributes, "insert")
+          - >-
+            keep_keys(log.cache, ["job_owner", "failure.summary", "reason", "resources", "task_name",
+            "host.name", "k8s.pod.name", "dead_node_id", "dead_node_host", "tpu.slice", "tpu_worker_id"])
+          - set(log.cache["job_owner"], "unknown") where log.cache["job_owner"] == nil
+          - set(log.cache["job"], Coalesce([log.attributes["job_name"], log.attributes["submission_id"], log.attributes["job_id"], "unknown"]))
+          - replace_pattern(log.cache["dead_node_id"], "^(.{12}).*", "$$1")
+          - replace_all_patterns(log.cache, "value", "[[:cntrl:]`]", " ")
+          - replace_all_patterns(log.cache, "value", "<([A-Za-z!@#/?])", "‹$$1")
+          - replace_all_patterns(log.cache, "value", "@", "＠")
+          - replace_all_patterns(log.cache, "value", "[{][{]+", "{")
+
+          # The command. An id that is no plain word is spelt in hex.
+          - set(log.cache["why"], "--from datadog")
+          - >-
+            set(log.cache["why"], Concat([log.cache["why"], "--cluster", log.attributes["ray.session"]], " "))
+            where IsMatch(log.attributes["ray.session"], "^[A-Za-z0-9_.-]+$$")
+          - set(log.cache["id"], Coalesce([log.attributes["submission_id"], log.attributes["job_id"], ""]))
+          - set(log.cache["hex"], Hex(log.cache["id"])) where not IsMatch(log.cache["id"], "^([A-Za-z0-9][A-Za-z0-9_.:+=/-]*)?$$")
+          - replace_pattern(log.cache["hex"], "(..)", "\\x$$1")
+          - set(log.cache["why"], Format("jobs %s", [log.cache["why"]])) where log.cache["id"] == ""
+          - set(log.cache["why"], Format("why %s %s", [log.cache["id"], log.cache["why"]])) where log.cache["id"] != "" and log.cache["hex"] == nil
+          - set(log.cache["why"], Format("why %s -- $$'%s'", [log.cache["why"], log.cache["hex"]])) where log.cache["hex"] != nil
+          - delete_matching_keys(log.cache, "^(id|hex)$$")
+
+          - replace_all_patterns(log.cache, "key", "[.]", "_")
+          - replace_all_patterns(log.cache, "key", "^", "alert_")
+          - merge_maps(log.attributes, log.cache, "upsert")
 
 exporters:
   otlp_http:
@@ -53,5 +89,5 @@ service:
   pipelines:
     logs:
       receivers: [otlp]
-      processors: [memory_limiter, transform]
+      processors: [memory_limiter, transform, transform/alerts]
       exporters: [otlp_http]

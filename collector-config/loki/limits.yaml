@@ -5,12 +5,6 @@ querier:
   # shipped, as after an outage, is then hidden until its chunk is flushed.
   query_ingesters_within: 0s
 
-server:
-  # A reply of 2,000 tracebacks can pass the default of 4 MiB. The read commands then ask for
-  # smaller pages, but Grafana fails.
-  grpc_server_max_recv_msg_size: 67108864
-  grpc_server_max_send_msg_size: 67108864
-
 limits_config:
   # The job's, submission's and worker's ids are structured metadata: searchable, but not indexed.
   # It needs a schema of v13 on tsdb.
@@ -26,6 +20,10 @@ limits_config:
   # Without this, Loki refuses a line that is over an hour behind its stream, as after an outage.
   shard_streams:
     time_sharding_enabled: true
+
+  # The alert rules return at most 200 series. But where the ruler evaluates remotely, this limit
+  # also applies to the steps of a query.
+  max_query_series: 10000
 
   # Metadata counts towards the rate, and a line's tags are often longer than the line.
   ingestion_rate_mb: 32

@@ -155,8 +155,8 @@ def identity(job: Job) -> dict[str, object]:
     return {
         "submission_id": job.submission_id or None,
         "job_id": job.job_id or None,
-        "name": job.given_name or None,
-        "owner": job.owner or None,
+        "job_name": job.given_name or None,
+        "job_owner": job.owner or None,
         "entrypoint": job.entrypoint or None,
         "metadata": job.metadata,
         "cluster": job.scope.cluster or None,

@@ -16,8 +16,6 @@ from tests.support.receiver import Certificates, Receiver
 from tests.support.stores import following, row
 from tests.support.waiting import until
 
-pytest_plugins = ["tests.support.vendors"]
-
 ODD_NAMES = ['a" OR *', "a\\", "a|b} | line_format `x`", "*", "a.*", "é\u2028\t(", "-a", "a b"]
 
 

@@ -13,8 +13,6 @@ from raylog_otel.schema import Attr, Source
 from tests.support.scenes import traceback
 from tests.support.stores import shipped_rows
 
-pytest_plugins = ["tests.support.vendors"]
-
 NCCL = "torch.distributed.DistBackendError: Watchdog caught collective operation timeout"
 
 

@@ -34,6 +34,7 @@ class Backend:
     def __init__(self, dialect: PagedByTime | PagedByCursor, since: int = 0) -> None:
         self._dialect, self._since = dialect, since
         self._gaps: list[str] = []
+        self._sparing = f", to limit the requests to {dialect.name}"
 
     def read(self, queries: Sequence[Query]) -> Iterator[Entry]:
         queries = self._bounded(queries)
@@ -94,10 +95,8 @@ class Backend:
         for tail in tails:
             whole = self._dialect.last_of_each(tail.query) if tail.is_cut else tail.entries
             if whole is None:
-                self._gaps.append(
-                    "the last lines of some files were not read, to spare "
-                    f"{self._dialect.name} more requests"
-                )
+                what = "files" if tail.query.per == Attr.FILE else f"values of {tail.query.per}"
+                self._gaps.append(f"the last lines of some {what} were not read{self._sparing}")
             found += tail.entries if whole is None else whole
         return sorted(found, key=in_order)
 
@@ -106,9 +105,7 @@ class Backend:
         tail = Tail(replace(query, last=1), _PLACEMENT)
         read_tails(self._dialect, [tail], self._dialect.most_pages * (4 if of_all_jobs else 1))
         if tail.is_cut:
-            self._gaps.append(
-                f"the nodes of jobs may be missing, to spare {self._dialect.name} more requests"
-            )
+            self._gaps.append(f"the nodes of jobs may be missing{self._sparing}")
         return [
             Entry(0, "", 0, {name: each.get(name) for name in PLACEMENT_FIELDS if each.get(name)})
             for each in tail.entries

@@ -41,7 +41,7 @@ _RENAMED = {
     "otel.span_id": "span_id",
 }
 _NOT_OURS = re.compile(
-    r"(?:otel|dd|datadog)\..*|@?timestamp|status|level|service|host|hostname|ddtags|ddsource"
+    r"(?:otel|dd|datadog)\..*|alert_.*|@?timestamp|status|level|service|host|hostname|ddtags|ddsource"
 )
 # These are also the names of its reserved attributes, which may take their place.
 _RESERVED = {Tag.HOST: "host", Tag.SERVICE: "service"}
