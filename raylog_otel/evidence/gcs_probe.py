@@ -46,7 +46,7 @@ def read_submissions(client: Any, names: Iterable[str]) -> dict[str, Submission]
         some = keys[at : at + KEYS_AT_ONCE]
         values = client.internal_kv_multi_get(some, namespace=b"job", timeout=TIMEOUT_S)
         for key, value in values.items():
-            with suppress(ValueError, AttributeError):  # Any job may write to this namespace.
+            with suppress(ValueError, TypeError, AttributeError):  # Any job can write there.
                 name, get = key.decode().removeprefix(KEY_PREFIX), json.loads(value).get
                 metadata = {key: str(text) for key, text in (get("metadata") or {}).items()}
                 times = int(get("start_time") or 0), int(get("end_time") or 0)

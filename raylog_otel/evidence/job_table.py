@@ -72,14 +72,13 @@ class JobTable:
         self._session_dir, self._settings = session_dir, settings
         self._index, self._masker, self._live = index, masker, live
         self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()  # By tag and id.
-        self._bytes = 0
+        self._bytes, self._has_changed = 0, False
         self._first_asked: Recent[InfoQuestion, float] = Recent(1000)
         self._looked_for: Recent[tuple[str, int], None] = Recent(1000)
         folder = StateFolder(session_dir, settings.state_dir)
         self._own_folder = folder.node(node.node_id) if live and not settings.once else None
         for saved in sorted(state.saved_jobs(folder), key=lambda each: each.checked):
             self._load(saved)
-        self._has_changed = False
 
     def must_wait(
         self, owner: Owner, chunk: Chunk, ask: Callable[[InfoQuestion], bool], now: float
