@@ -171,17 +171,17 @@ class Opener:
     """A line that begins a record of several lines."""
 
     first_bytes: bytes
-    opens: Callable[[bytes], object]
+    pattern: re.Pattern[bytes]
     extent: Extent
     severity: int = ERROR
 
 
 def _opener(first_bytes: bytes, pattern: bytes, extent: Extent, severity: int = ERROR) -> Opener:
-    return Opener(first_bytes, re.compile(pattern).match, extent, severity)
+    return Opener(first_bytes, re.compile(pattern), extent, severity)
 
 
 OPENERS = (
-    Opener(b"T r[+" + _BOX[:1], HEADER.match, traceback),
+    Opener(b"T r[+" + _BOX[:1], HEADER, traceback),
     _opener(b"E", rb"Exception (?:in thread|ignored )", traceback),
     _opener(b"r", rb"runtime_env setup failed: ", traceback),
     _opener(b"*", rb"\*\*\* (?:SIG[A-Z]+ received|Check failure|StackTrace)", native_stack),

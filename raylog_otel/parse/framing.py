@@ -13,7 +13,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import islice
 from operator import attrgetter
 
 from raylog_otel.knowledge import messages
@@ -36,6 +35,7 @@ from raylog_otel.records import (
 from raylog_otel.schema import Attr
 
 _LINE_ENDS = frozenset(b"\r\n")
+_BRACE = ord("{")
 
 
 def cut_point(text: bytes) -> int:
@@ -117,7 +117,7 @@ class _Grouper:
     def group(self, rest: Rest | None) -> Frames:
         lines, starts, clock = self._texts, self._lines.starts, self._clock
         dialect = self._dialect
-        readers, openers = dialect.readers, dialect.openers
+        readers, is_special = dialect.readers, dialect.is_special
         # Most lines of a worker's file are whole records. Only an error, or a prefix with no
         # stamp, such as torch's rank or a warning's place, needs the closer look of `_claim`.
         claims_from = 0 if dialect.starts or dialect.is_echo else ERROR
@@ -139,15 +139,23 @@ class _Grouper:
                     record = found
                     fields = record.fields
                     alone = fields.severity < claims_from and (record.time or not fields.attributes)
+                    has_prefix = False
                     break
             else:
-                record = Record(starts[index], 0, PLAIN, line)
-                alone = not (openers[line[0]] and dialect.opener(line))
-            if not alone:
+                if not ((test := is_special[line[0]]) and test(line)):
+                    records.append(Record(starts[index], 0, PLAIN, line))
+                    index += 1
+                    continue
+                found = dialect.read_prefixed(line, starts[index], clock)
+                record = found or Record(starts[index], 0, PLAIN, line)
+                alone, has_prefix = False, bool(found)
                 if not (record.body or record.fields.severity):  # An empty line with a prefix.
                     index += 1
                     continue
-                taken, wait_s = self._claim(record, index)
+            if not alone:
+                if dialect.starts and record.time and not has_prefix:
+                    record, index = self._add_messages(record, index, stop, records)
+                taken, wait_s = self._claim(record, index, has_prefix)
                 if wait_s:
                     break
                 index += taken
@@ -163,6 +171,32 @@ class _Grouper:
             rest=None if index else rest,
             ahead=self._ahead,
         )
+
+    def _add_messages(
+        self, record: Record, index: int, stop: int, records: list[Record]
+    ) -> tuple[Record, int]:
+        """A short cut through Ray's own logs, where the line that ends a message begins the next.
+
+        It reads each line once, where `_claim` would read it twice. It returns the first message
+        that it leaves to `_claim`, and its index.
+        """
+        lines, offsets, clock = self._texts, self._lines.starts, self._clock
+        starts, dump = self._dialect.starts or (), messages.STATE_DUMP_PREFIX
+        last = index
+        for at in range(index + 1, stop):
+            if not (line := lines[at]):
+                continue
+            if last == index and (lines[index][0] == _BRACE or record.body.startswith(dump)):
+                break
+            for read in starts[line[0]]:
+                if found := read(line, offsets[at], clock):
+                    if last > index:
+                        _join(record, lines[index + 1 : last + 1])
+                    records.append(record)
+                    record, index = found, at
+                    break
+            last = at
+        return record, index
 
     def _mark_interleaved(self, records: list[Record]) -> None:
         first, last = self._first_interleaved, self._lines.starts[max(self._ahead)]
@@ -184,45 +218,44 @@ class _Grouper:
             taken, wait_s = self._extend(record, following, blocks.traceback, header)
         return record, taken + 1, wait_s
 
-    def _claim(self, record: Record, index: int) -> tuple[int, float]:
-        line, fields, dialect = self._texts[index], record.fields, self._dialect
-        if line.startswith(b"{"):
+    def _claim(self, record: Record, index: int, has_prefix: bool) -> tuple[int, float]:
+        text, fields, dialect = self._texts[index], record.fields, self._dialect
+        if text[0] == _BRACE:
             return 0, 0.0
         if record.time and dialect.starts:
             if record.body.startswith(messages.STATE_DUMP_PREFIX):
-                return self._extend(record, self._lines.after(index, False), _state_dump)
+                return self._extend(record, self._lines.all_after(index), _state_dump)
             return self._extend_to_start(record, index)
         opener = dialect.opener(record.body)
         is_output = dialect.is_echo and record.body.startswith(messages.COMMAND_OUTPUT_PREFIX)
         if not (opener or fields.severity >= WARN or is_output):
             return 0, 0.0
-        writer, text = (None, line) if fields is PLAIN else dialect.writers.split(line)
-        if text.startswith(b"{"):
+        if has_prefix and (text := dialect.writers.split(text)[1]).startswith(b"{"):
             return 0, 0.0
         if opener:
             record.fields = _at_least(fields, opener.severity)
-            following = self._lines.after(index, bool(writer))
+            following = self._lines.after(index, has_prefix)
             if record.body == text:
                 return self._extend(record, following, opener.extent)
             return self._extend_repeated(record, following, opener.extent, fields)
         if fields.severity >= ERROR:
-            return self._extend_error(record, self._lines.after(index, bool(writer)))
+            return self._extend_error(record, self._lines.after(index, has_prefix))
         if fields.severity == WARN and text.startswith((b"/", b"<")):
-            return self._extend(record, self._lines.after(index, bool(writer)), blocks.source_line)
+            return self._extend(record, self._lines.after(index, has_prefix), blocks.source_line)
         if is_output:  # Ray's copy of pip's output.
             unstamped = blocks.lines_that(
                 lambda line: not _is_stamped(dialect.read(line, self._clock))
             )
-            return self._extend(record, self._lines.after(index, bool(writer)), unstamped)
+            return self._extend(record, self._lines.after(index, has_prefix), unstamped)
         return 0, 0.0
 
     def _extend(
         self, record: Record, following: Following, extent: blocks.Extent, first: bytes = b""
     ) -> tuple[int, float]:
-        taken, ran_out = extent(first or record.body, following.text())
+        taken, ran_out = extent(first or record.body, following)
         if ran_out and (wait_s := self._wait_s(following, RECORD_WAIT_S)):
             return 0, wait_s
-        return self._take(record, following, list(islice(following.text(), taken))), 0.0
+        return self._take(record, following, following.first_texts(taken)), 0.0
 
     def _extend_to_start(self, record: Record, index: int) -> tuple[int, float]:
         """In Ray's and libtpu's own logs, a message runs on until the next line with a prefix."""
@@ -245,7 +278,7 @@ class _Grouper:
         bodies: list[bytes] = []
 
         def repeating() -> Iterator[bytes]:
-            for index in following.lines():
+            for index in following.indexes:
                 if (body := self._body_if_like(index, fields)) is None:
                     return
                 bodies.append(body)
@@ -254,16 +287,16 @@ class _Grouper:
         taken, ran_out = extent(record.body, repeating())
         if not bodies:
             return self._extend(record, following, extent)
-        at_end = len(bodies) == following.stop - following.start
+        at_end = len(bodies) == len(following.indexes)
         if ran_out and at_end and (wait_s := self._wait_s(following, RECORD_WAIT_S)):
             return 0, wait_s
         return self._take(record, following, bodies[:taken]), 0.0
 
     def _extend_error(self, record: Record, following: Following) -> tuple[int, float]:
         """`logger.exception` and a failed check put their stack under the line."""
-        if following.start >= following.stop:
+        if not following.indexes:
             return 0, self._wait_s(following, TRACEBACK_WAIT_S)
-        index = following.indexes[following.start]
+        index = following.indexes[0]
         below = following.texts[index]
         if below.startswith((b"*** StackTrace", b"*** Check failure", b"Exception raised from")):
             return self._extend(record, following, blocks.native_stack)
@@ -283,7 +316,8 @@ class _Grouper:
         """How much longer to wait for a writer's next line."""
         if following.is_complete:
             return 0.0
-        end = self._lines.starts[following.last + 1]
+        last = following.indexes[-1] if following.indexes else following.first
+        end = self._lines.starts[last + 1]
         return max(longest_s - self._quiet_s(min(end, self._size)), 0.0)
 
     def _take(self, record: Record, following: Following, texts: list[bytes]) -> int:
@@ -292,9 +326,9 @@ class _Grouper:
         _join(record, texts)
         if following.texts is not self._texts:
             record.body = blocks.with_blank_lines(record.body)
-        if following.indexes[following.start + len(texts) - 1] == following.first + len(texts):
+        if following.is_unbroken(len(texts)):
             return len(texts)
-        indexes = list(islice(following.lines(), len(texts)))
+        indexes = following.indexes[: len(texts)]
         self._lines.remove(indexes)
         self._ahead += indexes
         self._first_interleaved = min(self._first_interleaved, record.offset)

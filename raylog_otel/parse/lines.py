@@ -1,11 +1,13 @@
 """The lines of a chunk, and which of them each writer wrote next, where several share a file."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, count
+from itertools import accumulate, compress, count, islice
 from operator import add
 from typing import NamedTuple
 
@@ -23,32 +25,33 @@ _BARE_STACK = re.compile(
 )
 
 
-class Following(NamedTuple):
-    """The lines that a writer wrote after the line `first`: those at `indexes[start:stop]`."""
+@dataclass(slots=True)
+class Following:
+    """The lines that a writer wrote after the line `first`."""
 
     first: int
     indexes: Sequence[int]
-    start: int
-    stop: int
-    texts: list[bytes]  # By index, and without the writer's prefix.
+    texts: list[bytes]  # Of the whole chunk, without this writer's prefix.
     is_complete: bool  # No later line can be within reach.
 
-    @property
-    def last(self) -> int:
-        return self.indexes[self.stop - 1] if self.start < self.stop else self.first
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.texts.__getitem__, self.indexes)
 
-    def lines(self) -> Iterator[int]:
-        return map(self.indexes.__getitem__, range(self.start, self.stop))
+    def first_texts(self, number: int) -> list[bytes]:
+        if self.is_unbroken(number):
+            return self.texts[self.first + 1 : self.first + 1 + number]
+        return list(islice(self, number))
 
-    def text(self) -> Iterator[bytes]:
-        return map(self.texts.__getitem__, self.lines())
+    def is_unbroken(self, number: int) -> bool:
+        """Whether so many of them come right after the line `first`."""
+        return not number or self.indexes[number - 1] == self.first + number
 
 
 class _Writers(NamedTuple):
-    """The indexes of a chunk's lines by their writer."""
+    """The indexes of a chunk's lines by their writer, in arrays: a slice of one needs no copy."""
 
-    of_line: dict[int, list[int]]  # For a line with a prefix, all lines with that prefix.
-    unprefixed: list[int]  # With the lines whose prefix may be none.
+    of_line: dict[int, "array[int]"]  # For a line with a prefix, all lines with that prefix.
+    unprefixed: "array[int]"  # With the lines whose prefix may be none.
     prefixed: list[int]  # All others.
     texts: list[bytes]
 
@@ -65,9 +68,7 @@ class Lines:
         self._data, self._prefixes = data, dialect.writers
         self._removed: dict[int, bytes] = {}
         if (is_echo := dialect.is_echo) and b"pid=" in data:
-            self.echoes = [
-                at for at, line in enumerate(self.texts) if b"=" in line and is_echo(line)
-            ]
+            self.echoes = list(compress(count(), map(is_echo, self.texts)))
             for index in self.echoes:
                 self.texts[index] = b""
         if not terminal.is_clean(data):
@@ -79,12 +80,15 @@ class Lines:
             self._removed.setdefault(index, self.texts[index])
             self.texts[index] = b""
 
+    def all_after(self, index: int) -> Following:
+        return Following(index, range(index + 1, len(self.texts)), self.texts, False)
+
     def after(self, index: int, has_prefix: bool) -> Following:
         total = len(self.texts)
         if has_prefix and index + 1 < total and _BARE_STACK.match(self.texts[index + 1]):
             has_prefix = False
         if not (has_prefix or self._may_have_prefixes):
-            return Following(index, range(total), index + 1, total, self.texts, False)
+            return self.all_after(index)
         writers = self._writers
         reach = self.starts[index] + REACH_BYTES
         end, is_complete = bisect_left(self.starts, reach), reach <= len(self._data)
@@ -99,10 +103,11 @@ class Lines:
             else:
                 end, is_complete = total, False
         start, stop = bisect_right(indexes, index), bisect_left(indexes, end)
-        return Following(index, indexes, start, stop, texts, is_complete)
+        return Following(index, memoryview(indexes)[start:stop], texts, is_complete)
 
     def _clean(self) -> None:
-        for index, line in enumerate(self.texts):
+        for index in compress(count(), map(terminal.needs_cleaning, self.texts)):
+            line = self.texts[index]
             if b"\r" in line:
                 skipped = terminal.superseded(line)
                 self.starts[index] += skipped
@@ -116,8 +121,8 @@ class Lines:
     @cached_property
     def _writers(self) -> _Writers:
         """Made only for a chunk with both a prefix and a record that may have several lines."""
-        writers = _Writers({}, [], [], [])
-        by_key: dict[bytes, list[int]] = defaultdict(list)
+        writers = _Writers({}, array("i"), [], [])
+        by_key: dict[bytes, array[int]] = defaultdict(lambda: array("i"))
         is_spaced: dict[bytes, bool] = {}
         for index, line in enumerate(self.texts):
             line = self._removed.get(index, line)

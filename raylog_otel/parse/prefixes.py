@@ -6,20 +6,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from raylog_otel.knowledge import messages
-from raylog_otel.knowledge.prefixes import (
-    ATTRIBUTES,
-    FIRST_BYTES,
-    IN_VLLM_COLOURS,
-    PREFIXES,
-    PROCESS,
-    Prefix,
-)
+from raylog_otel.knowledge.prefixes import ATTRIBUTES, IN_VLLM_COLOURS, PREFIXES, PROCESS, Prefix
 from raylog_otel.parse import terminal
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import RecordFields, Value
 from raylog_otel.schema import Attr
 
 _MAX_STACKED = 6
+
+GROUP_NAME = re.compile(r"\(\?P<\w+>")
+"""To take out of patterns that are joined, since no two groups may have one name."""
 
 
 class Writer(NamedTuple):
@@ -31,7 +27,7 @@ class Writer(NamedTuple):
 
 
 def _any_of(rows: Iterable[Prefix], *others: str) -> str:
-    patterns = [re.sub(r"\(\?P<\w+>", "(?:", row.pattern) for row in rows]
+    patterns = [GROUP_NAME.sub("(?:", row.pattern) for row in rows]
     return f"(?:{'|'.join([*patterns, *others])})"
 
 
@@ -42,12 +38,13 @@ class Prefixes:
         certain = _any_of(row for row in rows if row.literal)
         uncertain = _any_of(row for row in rows if not row.literal)
         stack = f"{uncertain}??{certain}{{1,{_MAX_STACKED}}}|{uncertain}"
-        self.match = re.compile(stack.encode()).match
+        self.rows = rows
+        self._match = re.compile(stack.encode()).match
         self.may_be_in = LiteralSearch(row.literal for row in rows if row.literal).is_in
 
     def split(self, line: bytes) -> tuple[Writer | None, bytes]:
         """A line's writer, and its text."""
-        found = self.match(line)
+        found = self._match(line)
         if found is None:
             return None, line
         text = line[found.end() :]
@@ -81,8 +78,9 @@ def _writer(stack: bytes) -> Writer:
 def _behind(rows: Iterable[Prefix], echo: re.Pattern[bytes]) -> re.Pattern[bytes]:
     """A driver that runs under a launcher, or in vLLM's engine, has a prefix before its echoes."""
     prefix = _any_of(rows, IN_VLLM_COLOURS)
-    first = re.escape(FIRST_BYTES.decode())
-    start = rf"(?=[{first}\x1b]){prefix}{{0,{_MAX_STACKED}}}(?=[(\x1b])(?!{prefix})"
+    first = re.escape(b"".join(row.first_bytes for row in PREFIXES).decode())
+    stack = rf"(?=[{first}\x1b]){prefix}{{0,{_MAX_STACKED}}}(?=[(\x1b])(?!{prefix})"
+    start = rf"(?:(?=\x1b\[\d\d?m)|{stack})"  # Most echoes begin with Ray's colour.
     return re.compile(b"%b(?:%b)" % (start.encode(), echo.pattern))
 
 

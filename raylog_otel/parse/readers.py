@@ -1,9 +1,11 @@
 """Turns the table of formats into line readers, and says which apply in which kind of file."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from raylog_otel.knowledge import formats, messages, prefixes
 from raylog_otel.knowledge.files import Kind
@@ -11,7 +13,7 @@ from raylog_otel.knowledge.formats import ATTRIBUTES, LEVELS, Format
 from raylog_otel.parse import blocks
 from raylog_otel.parse.blocks import Opener
 from raylog_otel.parse.json_lines import REDRAW, json_reader
-from raylog_otel.parse.prefixes import ALL, UNLIKE_ECHOES, Prefixes, is_echo
+from raylog_otel.parse.prefixes import ALL, GROUP_NAME, UNLIKE_ECHOES, Prefixes, is_echo
 from raylog_otel.parse.timestamps import MILLISECONDS, Clock
 from raylog_otel.records import Record, RecordFields
 
@@ -20,6 +22,8 @@ Reader = Callable[[bytes, int, Clock], Record | None]
 
 
 _Row = tuple[bytes, Reader]  # With the bytes that its lines can begin with.
+_Table = Sequence[tuple[Reader, ...]]
+_Test = Callable[[bytes], object]
 
 MARKER = RecordFields()
 """Marks the `:job_id:`, `:task_name:` and `:actor_name:` lines, which are not shipped."""
@@ -32,83 +36,85 @@ class Dialect:
     Its tables go by a line's first byte, so that a bare print is tried against nothing at all.
     """
 
-    readers: Sequence[tuple[Reader, ...]]
+    readers: _Table
     openers: Sequence[tuple[Opener, ...]]
-    writers: Prefixes = ALL
+    # For a line in no format, one test for whether it opens a record or has a writer's prefix.
+    is_special: Sequence[_Test | None]
+    writers: Prefixes
+    behind_prefix: _Table
     # Where set, a line in one of these formats runs on until the next line in one of them.
-    starts: Sequence[tuple[Reader, ...]] | None = None
-    is_echo: Callable[[bytes], object] | None = None
+    starts: _Table | None = None
+    is_echo: _Test | None = None
 
     def read(self, line: bytes, clock: Clock) -> Record | None:
         """One line by itself, or None if it is in no known format."""
-        readers = self.readers[line[0]] if line else ()
-        return next(filter(None, (read(line, 0, clock) for read in readers)), None)
+        for read in self.readers[line[0]] if line else ():
+            if record := read(line, 0, clock):
+                return record
+        return self.read_prefixed(line, 0, clock)
+
+    def read_prefixed(self, line: bytes, offset: int, clock: Clock) -> Record | None:
+        """Reads what follows a writer's prefix as if it were the whole line."""
+        writer, text = self.writers.split(line)
+        if writer is None:
+            return None
+        for read in self.behind_prefix[text[0]] if text else ():
+            if record := read(text, offset, clock):
+                fields = record.fields
+                is_logged = fields.severity and (record.time or fields.attributes)
+                if not (writer.is_certain or is_logged):
+                    return None
+                if fields is not REDRAW:
+                    merged = _merged_once if fields.shared else _merged
+                    record.fields = merged(writer.fields, fields)
+                return record
+        if writer.is_certain or self.opener(text):
+            return Record(offset, 0, writer.fields, text)
+        return None
 
     def opener(self, text: bytes) -> Opener | None:
         for opener in self.openers[text[0]] if text else ():
-            if opener.opens(text):
+            if opener.pattern.match(text):
                 return opener
         return None
 
 
-RAW = Dialect([()] * 256, [()] * 256)
+RAW = Dialect([()] * 256, [()] * 256, [None] * 256, ALL, [()] * 256)
 
 
 def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
     of_ray = [
         (formats.RAY_PYTHON.first_bytes, _quick_reader(formats.RAY_PYTHON, 0, b" -- ")),
         (formats.RAY_CPP.first_bytes, _quick_reader(formats.RAY_CPP, 1, b": ")),
-        *_rows(formats.SERVE),
     ]
-    text = [*of_ray, *_rows(*formats.USER_FORMATS, formats.WARNING)]
-    openers, with_notices = _openers(blocks.OPENERS), _openers((*blocks.NOTICES, *blocks.OPENERS))
+    text = [*of_ray, *_rows(formats.SERVE, *formats.USER_FORMATS, formats.WARNING)]
 
-    def dialect(*own: _Row, in_worker: bool = False, writers: Prefixes = ALL) -> Dialect:
-        json = json_reader(max_fields, in_worker)
+    def dialect(
+        openers: tuple[Opener, ...], writers: Prefixes = ALL, in_worker: bool = False
+    ) -> Dialect:
+        markers: list[_Row] = [(b":", _read_marker)] if in_worker else []
+        readers = _readers([*markers, (b"{", json_reader(max_fields, in_worker)), *text])
         shorter_json = json_reader(max_fields - len(prefixes.ATTRIBUTES), in_worker)
-        inner = Dialect(_readers([(b"{", shorter_json), *text]), openers, writers)
-        prefixed = (prefixes.FIRST_BYTES, _prefixed_reader(inner))
-        return replace(inner, readers=_readers([*own, (b"{", json), *text, prefixed]))
+        behind_prefix = _readers([(b"{", shorter_json), *text])
+        return Dialect(readers, *_openers(openers, writers), writers, behind_prefix)
 
-    plain = dialect()
-    ray_starts = _readers([*of_ray, (b"{", _with(b'"asctime"', json_reader(max_fields)))])
-    # An echo that is kept stays as Ray wrote it.
-    driver = dialect(writers=UNLIKE_ECHOES) if keep_copies else replace(plain, is_echo=is_echo)
+    with_notices = (*blocks.NOTICES, *blocks.OPENERS)
+    plain, of_driver = dialect(blocks.OPENERS), dialect(with_notices)
+    ray_json = (b"{", _with(b'"asctime"', json_reader(max_fields)))
+    ray_starts = _readers([*of_ray, *_rows(formats.SERVE), ray_json])
     return {
         **dict.fromkeys(Kind, replace(plain, starts=ray_starts)),
         **dict.fromkeys((Kind.CUSTOM, Kind.EVENTS, Kind.TRAIN), plain),
-        Kind.WORKER: dialect((b":", _read_marker), in_worker=True),
-        Kind.DRIVER: replace(driver, openers=with_notices),
+        Kind.WORKER: dialect(blocks.OPENERS, in_worker=True),
+        Kind.DRIVER: (
+            dialect(with_notices, UNLIKE_ECHOES)  # An echo that is kept stays as Ray wrote it.
+            if keep_copies
+            else replace(of_driver, is_echo=is_echo)
+        ),
         # The dashboard's agent is a driver too.
-        Kind.SYSTEM: replace(plain, openers=with_notices, starts=ray_starts),
+        Kind.SYSTEM: replace(of_driver, starts=ray_starts),
         Kind.TPU: replace(plain, starts=_readers(_rows(formats.GLOG))),
     }
-
-
-def _prefixed_reader(inner: Dialect) -> Reader:
-    """Reads what follows a writer's prefix as if it were the whole line."""
-    match, split = inner.writers.match, inner.writers.split
-
-    def read(line: bytes, offset: int, clock: Clock) -> Record | None:
-        writer, text = split(line) if match(line) else (None, line)
-        if writer is None:
-            return None
-        for read_text in inner.readers[text[0]] if text else ():
-            if record := read_text(text, offset, clock):
-                fields = record.fields
-                is_log_line = fields.severity and (record.time or fields.attributes)
-                if not (writer.is_certain or is_log_line):
-                    return None
-                if fields is not REDRAW:
-                    record.fields = (_merged_once if fields.shared else _merged)(
-                        writer.fields, fields
-                    )
-                return record
-        if writer.is_certain or inner.opener(text):
-            return Record(offset, 0, writer.fields, text)
-        return None
-
-    return read
 
 
 def _merged(of_writer: RecordFields, of_line: RecordFields) -> RecordFields:
@@ -118,15 +124,49 @@ def _merged(of_writer: RecordFields, of_line: RecordFields) -> RecordFields:
 _merged_once = lru_cache(maxsize=4096)(_merged)
 
 
-def _reader(row: Format) -> Reader:
-    # The clock takes the groups by position, so a stamp of whole seconds gets an empty fraction.
-    is_whole = "<stamp>" in row.pattern and "<fraction>" not in row.pattern
-    compiled = re.compile((row.pattern + "(?P<fraction>)" * is_whole).encode())
-    groups = compiled.groupindex
-    names = [name for name in groups if name == "level" or name in ATTRIBUTES]
-    timing = [groups[name] for name in ("stamp", "fraction", "zone") if name in groups]
-    facts = [groups[name] for name in names]
-    match = compiled.match
+class _Groups(NamedTuple):
+    """The numbers of a format's groups in a pattern, and what their values say."""
+
+    timing: list[int]
+    facts: list[int]
+    fields_of: Callable[[tuple[bytes | None, ...] | bytes | None], RecordFields]
+
+
+def _reader(*rows: Format) -> Reader:
+    """Reads a line by the first of these rows that fits.
+
+    They are one pattern: a call for each would double the cost of a print like "Epoch 3".
+    """
+    patterns: list[str] = []
+    by_last_group: dict[int | None, _Groups] = {}
+    before = 0
+    for row in rows:
+        # The clock takes groups by position, so a stamp of whole seconds gets an empty fraction.
+        is_whole = "<stamp>" in row.pattern and "<fraction>" not in row.pattern
+        compiled = re.compile(f"(?:{row.pattern}){'(?P<fraction>)' * is_whole}()")
+        numbers = {name: before + number for name, number in compiled.groupindex.items()}
+        before += compiled.groups
+        by_last_group[before] = _groups(row, numbers)
+        patterns.append(GROUP_NAME.sub("(", compiled.pattern))
+    match = re.compile("|".join(patterns).encode()).match
+
+    def read(line: bytes, offset: int, clock: Clock) -> Record | None:
+        found = match(line)
+        if found is None:
+            return None
+        timing, facts, fields_of = by_last_group[found.lastindex]
+        time = clock.exact(*found.group(*timing)) if timing else 0
+        if timing and not time:
+            return None
+        return Record(
+            offset, time, fields_of(found.group(*facts) if facts else None), line[found.end() :]
+        )
+
+    return read
+
+
+def _groups(row: Format, numbers: dict[str, int]) -> _Groups:
+    names = [name for name in numbers if name == "level" or name in ATTRIBUTES]
 
     @lru_cache(maxsize=1024)
     def fields_of(values: tuple[bytes | None, ...] | bytes | None) -> RecordFields:
@@ -142,18 +182,8 @@ def _reader(row: Format) -> Reader:
             LEVELS[stated.decode().upper()] if stated else row.level, attributes, shared=True
         )
 
-    def read(line: bytes, offset: int, clock: Clock) -> Record | None:
-        found = match(line)
-        if found is None:
-            return None
-        time = clock.exact(*found.group(*timing)) if timing else 0
-        if timing and not time:
-            return None
-        return Record(
-            offset, time, fields_of(found.group(*facts) if facts else None), line[found.end() :]
-        )
-
-    return read
+    timing = [numbers[name] for name in ("stamp", "fraction", "zone") if name in numbers]
+    return _Groups(timing, [numbers[name] for name in names], fields_of)
 
 
 def _quick_reader(row: Format, stamp_at: int, separator: bytes) -> Reader:
@@ -192,12 +222,33 @@ def _with(text: bytes, read: Reader) -> Reader:
 
 
 def _rows(*rows: Format) -> list[_Row]:
-    return [(row.first_bytes, _reader(row)) for row in rows]
+    """One reader for all the formats that a line with each first byte can be in."""
+    first_bytes: dict[tuple[Format, ...], bytes] = defaultdict(bytes)
+    for byte in set(b"".join(row.first_bytes for row in rows)):
+        first_bytes[tuple(row for row in rows if byte in row.first_bytes)] += bytes([byte])
+    return [(first, _reader(*of_byte)) for of_byte, first in first_bytes.items()]
 
 
-def _readers(rows: Sequence[_Row]) -> list[tuple[Reader, ...]]:
-    return [tuple(read for first, read in rows if byte in first) for byte in range(256)]
+def _readers(rows: Sequence[_Row]) -> _Table:
+    table: list[tuple[Reader, ...]] = [()] * 256
+    for first_bytes, read in rows:
+        for byte in first_bytes:
+            table[byte] += (read,)
+    return table
 
 
-def _openers(rows: Sequence[Opener]) -> list[tuple[Opener, ...]]:
-    return [tuple(row for row in rows if byte in row.first_bytes) for byte in range(256)]
+@cache
+def _openers(
+    rows: tuple[Opener, ...], writers: Prefixes
+) -> tuple[list[tuple[Opener, ...]], list[_Test | None]]:
+    """A dialect's `openers` and `is_special`."""
+    openers = [tuple(row for row in rows if byte in row.first_bytes) for byte in range(256)]
+    is_special: list[_Test | None] = []
+    for byte, of_byte in enumerate(openers):
+        patterns = [row.pattern.pattern for row in of_byte] + [
+            GROUP_NAME.sub("(?:", row.pattern).encode()
+            for row in writers.rows
+            if byte in row.first_bytes
+        ]
+        is_special.append(re.compile(b"|".join(patterns)).match if patterns else None)
+    return openers, is_special

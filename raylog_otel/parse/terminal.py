@@ -9,6 +9,8 @@ _CURSOR_UP = b"\x1b[A"
 _TRACEBACK = b"Traceback (most recent call last):"
 _BOM = b"\xef\xbb\xbf"
 
+needs_cleaning = re.compile(rb"[\0\r\x1b\x80-\xff]").search
+
 
 def is_clean(data: bytes) -> bool:
     return data.isascii() and b"\x1b" not in data and b"\r" not in data and b"\0" not in data

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from raylog_otel.knowledge.prefixes import FIRST_BYTES, PREFIXES
+from raylog_otel.knowledge.prefixes import PREFIXES
 from raylog_otel.parse import prefixes
 from raylog_otel.records import ERROR, MAX_ATTRIBUTES, UNSET
 from tests.parse.test_blocks import BLOCKS, TRACEBACK, UNCAUGHT, prefixed
@@ -51,7 +51,7 @@ def test_a_rows_example_is_a_prefix(row):
 
     assert (text, writer.is_certain) == (b"step done", bool(row.literal))
     assert writer.fields.attributes
-    assert example[0] in FIRST_BYTES
+    assert example[0] in row.first_bytes
     assert row.literal in example
 
 
