@@ -206,12 +206,16 @@ def _paste(args: argparse.Namespace, vendor: str | None, query: Query) -> int:
 
 
 def _open_folders(args: argparse.Namespace) -> Store:
+    from raylog_otel.node import exec_folders
     from raylog_otel.query.folders import Folders
 
     if args.header:
         raise SettingError("--header is for a backend: add --from URL")
     if len(args.tpu_log_dir) > max(len(args.session_dir), 1):
         raise SettingError("give at most one --tpu-log-dir for each --session-dir")
+    if not (args.session_dir or args.tpu_log_dir or os.getenv(config.PREFIX + "SESSION_DIR")):
+        job = (args.job or "") if "job" in args else None
+        args.session_dir = list(map(str, exec_folders.to_read(job)))
     names = ("MASK", "MASK_PATTERN") if len(args.session_dir) > 1 else _KEPT
     environ = {config.PREFIX + name: os.environ.get(config.PREFIX + name, "") for name in names}
     pairs = itertools.zip_longest(args.session_dir or [""], args.tpu_log_dir, fillvalue="")

@@ -92,22 +92,21 @@ def _test(match: Match) -> str:
     exact = [each for each in match.values if each and each.isprintable() and not match.prefix]
     if exact:
         tests.append(f"{label}={joined(' OR ', map(string, exact))}")
-    if others := [_start(each) for each in match.values if each and each not in exact]:
-        tests.append(f'{label}=~"^{joined("|", others)}"')
+    if others := [_pattern(each) for each in match.values if each and each not in exact]:
+        tests.append(f'{label}=~"(?s)^{joined("|", others)}"')
     if "" in match.values:  # Any comparison with a missing label is false.
         tests.append(f"({label}:* OR NOT {label}:*)" if match.prefix else f"(NOT {label}:*)")
     return joined(" OR ", tests)
 
 
-def _start(text: str) -> str:
+def _pattern(text: str) -> str:
     """A regular expression with no backslash, which its examples write both once and twice."""
-    return re.sub("[^A-Za-z0-9_-]", ".", text)
+    return re.sub(r"[^\w -]", ".", text)
 
 
 def _holding(text: str) -> list[str]:
-    """It compares normalised text, in which a piece of a line is sure to stay only if ASCII."""
-    piece = max(re.findall(r"[ -~]+(?![^\x00-\x7f])", text), key=len, default="")
-    return [f"textPayload:{string(piece)}"] if piece.strip() else []
+    """Not with `:`, which compares normalised text, and so misses part of a composed letter."""
+    return [f'textPayload=~"(?s){_pattern(text)}"'] if text else []
 
 
 def _label(field: str) -> str:
