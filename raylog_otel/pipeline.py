@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 
 from raylog_otel.attribute import origins
@@ -164,6 +165,8 @@ class Pipeline:
                 return Step([], 0, chunk.parser_state, _RETRY_S)
             runs.append(run)
         records = [record for run in runs for record in run.records]
+        if log.kind is Kind.SERVE and len(runs) > 1:
+            records.sort(key=attrgetter("offset"))
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, runs, owner)

@@ -1,14 +1,16 @@
 """Gives records their owners, and decides which may wait for one to be learnt."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from raylog_otel.attribute import names, origins, owners, setups
+from raylog_otel.attribute import names, origins, owners, serve, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
-from raylog_otel.knowledge import messages
+from raylog_otel.knowledge import libraries, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.parse.search import LiteralSearch
@@ -24,7 +26,7 @@ _NAMING_SEARCH = LiteralSearch(messages.NAMING_LITERALS)  # Other system lines a
 
 
 class Run(NamedTuple):
-    """Consecutive records of one owner and origin, with the actor's and task's names in force."""
+    """Records of one owner and origin, with the actor's and task's names in force."""
 
     owner: Owner
     origin: str
@@ -62,13 +64,15 @@ class Attribution:
     def assign(
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState
     ) -> Iterator[Run]:
-        """The records in their order, less the markers."""
+        """The records less the markers, in runs that are in the order of their first records."""
         of_ray = origins.rays_lines(log, chunk.data, records)
         for marked in marker_runs(chunk, records, state):
             origin = origins.of_log(log, state, self._index)
             named = names.of_log(log, state, self._index, self.nodes.own.node_id)
             whole = Run(self.of_log(log, state), origin, named, marked)
-            for run in self._by_owner(log, chunk, whole, state):
+            for run in map(
+                partial(self._with_serve, log), self._by_owner(log, chunk, whole, state)
+            ):
                 if not of_ray:
                     yield run
                     continue
@@ -107,6 +111,13 @@ class Attribution:
     def _by_owner(
         self, log: LogInfo, chunk: Chunk, whole: Run, state: ParserState
     ) -> Iterator[Run]:
+        if log.kind is Kind.SERVE and not log.key.startswith(libraries.REPLICA_LOG):
+            # Requests to several applications alternate, and a batch for each would cost too much.
+            by_owner = defaultdict(list)
+            for record, owner in serve.of_lines(whole.records, state, self._index):
+                by_owner[owner].append(record)
+            yield from (whole._replace(owner=key, records=some) for key, some in by_owner.items())
+            return
         if log.kind in _ONE_OWNER:
             yield whole
             return
@@ -118,6 +129,12 @@ class Attribution:
                 run = whole._replace(owner=owner, records=[])
             run.records.append(record)
         yield run
+
+    def _with_serve(self, log: LogInfo, run: Run) -> Run:
+        owner = serve.without_borrowed_id(log, run.owner, run.records[0].time, self._index)
+        if owner.application or owner.replica:
+            return run._replace(names={**run.names, **names.of_replica(owner)})
+        return run._replace(owner=owner)
 
     def _of_records(
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState, whole: Owner

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from raylog_otel.attribute.applications import Applications
 from raylog_otel.attribute.bounded import Recent, Series
 from raylog_otel.attribute.installs import Installs
 from raylog_otel.attribute.long_waits import LongWaits
 from raylog_otel.attribute.waits import Demands
-from raylog_otel.knowledge import files
+from raylog_otel.knowledge import files, libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.timestamps import Zone, name_time
 from raylog_otel.records import MILLISECOND, Attributes, Record, Value
@@ -136,16 +137,17 @@ class Worker:
     submission_id: str = ""  # That it supervises.
     node_id: str = ""
     serve_instance: str = ""
+    spawned: int = 0
     ended: int = 0
     is_driver: bool = False
     pid: int = 0
-    names: dict[str, Value] = field(default_factory=dict)  # Its rank and run, or its replica.
+    names: dict[str, Value] = field(default_factory=dict)  # Its rank and run.
 
 
 @dataclass(slots=True)
 class Submission:
     supervisor: Worker | None = None
-    has_connected: bool = False
+    connected: int = 0  # When its last driver did.
     submitted: int = 0
     closing_event: str | None = None  # The id of the first `Completed` event, of perhaps several.
 
@@ -165,8 +167,12 @@ class OwnerIndex:
         self.workers: Recent[str, Worker] = Recent(_WORKERS)
         self.by_pid: Recent[int, tuple[Worker, ...]] = Recent(_WORKERS)
         self.spawns: Series[int] = Series()  # The pids that the raylet started.
+        self.unclaimed_spawns: Recent[int, int] = Recent()  # By pid, until its files are found.
         self.submissions: Recent[str, Submission] = Recent()
         self.repeated_events: Recent[str, None] = Recent()
+        self.job_starts: Recent[str, int] = Recent()  # Only the head's files have these.
+        self.job_ends: Recent[str, int] = Recent()
+        self.applications = Applications()
         self.serve_workers: Recent[str, Worker] = Recent()
         self.serve_instances: Recent[str, None] = Recent()  # Those with a file of their own.
         self.ranks: Recent[tuple[str, int], int] = Recent()  # By node id and pid.
@@ -184,6 +190,7 @@ class OwnerIndex:
             worker = self.worker(log.worker_id)
             worker.job_id = worker.job_id or log.job_id
             worker.pid = log.pid
+            worker.spawned = worker.spawned or self.unclaimed_spawns.pop(log.pid, 0)
             worker.is_driver = log.source == Source.DRIVER
             others = self.by_pid.get(log.pid, ())
             if not any(other is worker for other in others):
@@ -199,6 +206,31 @@ class OwnerIndex:
 
     def worker(self, worker_id: str) -> Worker:
         return self.workers.get(worker_id) or self.workers.setdefault(worker_id, Worker())
+
+    def saw_spawn(self, time: int, pid: int) -> None:
+        self.spawns.add(time, pid)
+        waiting = [worker for worker in self.by_pid.get(pid, ()) if not worker.spawned]
+        if len(waiting) == 1:
+            waiting[0].spawned = time
+        else:
+            self.unclaimed_spawns[pid] = time
+
+    def possible_replicas(self, worker: Worker) -> list[str]:
+        """Those of its deployment whose files began while it ran, and that are no other's."""
+        letters = libraries.letters((worker.name or "").partition(":")[2])
+        taken = {each.serve_instance for each in self.serve_workers.values()}
+        return [
+            replica_id
+            for replica_id, replica in self.applications.replicas.items()
+            if replica.file_letters == letters
+            and replica_id not in taken
+            and worker.spawned <= replica.logged <= (worker.ended or replica.logged)
+        ]
+
+    def job_end(self, job_id: str) -> int:
+        """0 while it runs. A driver's own raylet logs its start as other raylets log its end."""
+        driver = self.workers.get(job_id + "f" * 48)
+        return driver.ended if driver else self.job_ends.get(job_id, 0)
 
     def is_workers_pid(self, pid: int | None) -> bool:
         """A driver is not echoed, so a prefix with its pid is its own."""

@@ -1,6 +1,7 @@
 """Who wrote a record, in the user's terms: the actor, task, rank, trial, dataset or replica."""
 
 from raylog_otel.attribute.index import OwnerIndex
+from raylog_otel.attribute.owners import Owner
 from raylog_otel.knowledge import libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.state import ParserState
@@ -20,3 +21,12 @@ def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, node_id: str) ->
     if log.kind is Kind.TRAIN and worker.name:
         names[Attr.ACTOR] = worker.name
     return {**names, **worker.names, **state.names()}
+
+
+def of_replica(owner: Owner) -> Attributes:
+    stated = {
+        Attr.APPLICATION: owner.application,
+        Attr.DEPLOYMENT: owner.deployment,
+        Attr.REPLICA: owner.replica,
+    }
+    return {key: name for key, name in stated.items() if name}

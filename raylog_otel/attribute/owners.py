@@ -5,10 +5,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from raylog_otel.attribute.index import OwnerIndex, Worker, event_field, serve_instance
+from raylog_otel.attribute.index import OwnerIndex, Worker, event_field
 from raylog_otel.attribute.long_waits import LONG_WAIT
 from raylog_otel.attribute.waits import read_wait
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import FATAL, MILLISECOND, SECOND, Record
@@ -22,6 +22,7 @@ class About(Enum):
     SUBMISSION = auto()  # Its job, now that it is over. The GCS knows.
     INSTALL = auto()  # Its submission. The GCS knows; the files do once it is over.
     NODE = auto()  # Its host name. The GCS knows.
+    APPLICATION = auto()  # The job that deployed it. The GCS knows, until the next deploy.
     FILES = auto()  # Something that a file is about to say.
 
 
@@ -39,6 +40,10 @@ class Owner(NamedTuple):
     submission_id: str = ""
     node_id: str = ""  # Only where the evidence names one.
     question: Question | None = None
+    # Where the job is the one that deployed an application of Serve, and not the one Ray names.
+    application: str = ""
+    deployment: str = ""
+    replica: str = ""
 
 
 NOBODY = Owner()
@@ -59,12 +64,16 @@ def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, session_start: i
         owner = _of_worker_log(log, state, index)
     elif log.kind in (Kind.DRIVER, Kind.SUPERVISOR):
         owner = _of_driver_log(log.submission_id, index)
-    elif log.kind is Kind.SERVE:
-        owner = _of_serve_log(log, index)
+    elif log.key.startswith(libraries.REPLICA_LOG):
+        owner = of_replica(libraries.replica_of_file(log.name)[1], index)
     elif log.kind is Kind.TPU and log.pid:
         owner = _of_tpu_log(log, index, session_start)
     else:
         return NOBODY
+    if owner.application:
+        if state.deployer and not owner.job_id:
+            owner = _with_ids(owner, of_job(state.deployer, index))
+        state.deployer = owner.job_id
     if owner.submission_id:
         state.submission_id = owner.submission_id if not log.submission_id else ""
     elif owner.job_id and state.submission_id and not index.jobs.is_certain(owner.job_id):
@@ -91,6 +100,8 @@ def of_submission(submission_id: str, index: OwnerIndex) -> Owner:
 def of_worker(worker: Worker, index: OwnerIndex, job_id: str = "") -> Owner:
     if worker.submission_id:
         return _of_driver_log(worker.submission_id, index)
+    if is_of_serve(worker):
+        return _of_serve_worker(worker, index)._replace(node_id=worker.node_id)
     return of_job(job_id or worker.job_id, index)._replace(node_id=worker.node_id)
 
 
@@ -98,9 +109,11 @@ def _of_worker_log(log: LogInfo, state: ParserState, index: OwnerIndex) -> Owner
     worker = index.worker(log.worker_id)
     job_id = log.job_id or state.job_id or worker.job_id
     owner = of_worker(worker, index, job_id)
-    if worker.submission_id:
+    if worker.submission_id or is_of_serve(worker):
         return owner
     jobs = index.jobs
+    if worker.name is None and not worker.is_driver and job_id in index.applications.hosts:
+        return owner._replace(question=awaiting("name of", log.worker_id))
     if not job_id:
         return owner._replace(question=awaiting("job of", log.worker_id))
     if (
@@ -120,34 +133,72 @@ def _of_driver_log(submission_id: str, index: OwnerIndex) -> Owner:
     if index.jobs.drivers_of(submission_id) or submission.closing_event:
         return owner
     # Its install and its imports may each take minutes, so each stage has a wait of its own.
-    stage = (bool(supervisor), submission.has_connected)
+    stage = (bool(supervisor), bool(submission.connected))
     return owner._replace(question=awaiting("driver of", submission_id, *stage))
 
 
-def _of_serve_log(log: LogInfo, index: OwnerIndex) -> Owner:
-    """By the worker whose stderr has the same id, or else by all that have the actor's name."""
-    instance, name = serve_instance(log), _letters(log.name)
-    named = [
-        worker
-        for worker in index.serve_workers.values()
-        if name.startswith(_serve_file_prefix(worker.name or ""))
-    ]
-    exact = [worker for worker in named if worker.serve_instance == instance]
-    workers = exact or [worker for worker in named if not worker.serve_instance]
-    # Each proxy of a node writes the same file, and the last one is the one that runs.
-    owners = {of_worker(worker, index) for worker in workers if not worker.ended} or {
-        of_worker(worker, index) for worker in workers
-    }
-    return owners.pop() if len(owners) == 1 else Owner(question=awaiting("writer of", log.key))
+def is_of_serve(worker: Worker) -> bool:
+    return bool(worker.name and worker.name.startswith(libraries.SERVE_ACTORS))
 
 
-def _serve_file_prefix(actor_name: str) -> str:
-    prefixes = {"ServeController": "controller", "ProxyActor": "proxy"}
-    return prefixes.get(actor_name) or _letters(actor_name.replace("ServeReplica", "replica", 1))
+def of_application(name: str, time: int, index: OwnerIndex) -> Owner:
+    """The job of the last deploy before this time: by the GCS, its driver's log, or elimination."""
+    application = index.applications.named(name)
+    deploy = application.deploy_before(time)
+    named = Owner(application=name)
+    if (job_id := application.job_by_gcs(deploy or time)) is not None:
+        return _with_ids(named, of_job(job_id, index))
+    if deploy and not application.was_built(deploy):
+        if submission_id := application.claimant(deploy):
+            return _with_ids(named, of_submission(submission_id, index))
+        running = [
+            job_id
+            for job_id, start in index.job_starts.items()
+            if start <= deploy <= (index.job_end(job_id) or deploy) + _SLACK
+            and not index.jobs.is_internal(job_id)
+        ]
+        if len(running) == 1:
+            return _with_ids(named, of_job(running[0], index))
+    return named._replace(question=Question(About.APPLICATION, f"{name} {deploy or time}"))
 
 
-def _letters(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "", text)
+def of_replica(replica_id: str, index: OwnerIndex) -> Owner:
+    replica = index.applications.replicas.get(replica_id)
+    if replica and not replica.application:
+        # The file's name does not show where the application's name ends, but its actor's does.
+        names = {
+            found.groups()
+            for worker in index.serve_workers.values()
+            if (found := libraries.REPLICA_ACTOR.fullmatch(worker.name or ""))
+            and libraries.letters("".join(found.groups())) == replica.file_letters
+            and worker.serve_instance in ("", replica_id)
+        }
+        if len(names) == 1:
+            replica.application, replica.deployment = names.pop()
+    if not (replica and replica.application):
+        return Owner(question=awaiting("actor of", replica_id), replica=replica_id)
+    owner = of_application(replica.application, replica.started, index)
+    return owner._replace(deployment=replica.deployment, replica=replica_id)
+
+
+def _of_serve_worker(worker: Worker, index: OwnerIndex) -> Owner:
+    """The controller and the proxies work for every job."""
+    if (found := libraries.REPLICA_ACTOR.fullmatch(worker.name or "")) is None:
+        return NOBODY
+    named = Owner(application=found["application"], deployment=found["deployment"])
+    if worker.serve_instance:
+        owner = of_replica(worker.serve_instance, index)
+        return _with_ids(named._replace(replica=worker.serve_instance), owner)
+    # Replicas that start together cannot be told apart, but they have the same deployer.
+    possible = {of_replica(each, index)[:2] for each in index.possible_replicas(worker)}
+    ids = Owner(*possible.pop()) if len(possible) == 1 else NOBODY
+    return _with_ids(named, ids._replace(question=awaiting("replica of", worker.pid)))
+
+
+def _with_ids(named: Owner, owner: Owner) -> Owner:
+    return named._replace(
+        job_id=owner.job_id, submission_id=owner.submission_id, question=owner.question
+    )
 
 
 def _of_tpu_log(log: LogInfo, index: OwnerIndex, session_start: int) -> Owner:
@@ -183,6 +234,8 @@ def of_system_line(record: Record, index: OwnerIndex) -> Owner:
     worker = index.workers.get(named[1].decode()) if named else None
     if worker and worker.submission_id:
         return of_submission(worker.submission_id, index)
+    if worker and is_of_serve(worker):
+        return _of_serve_worker(worker, index)
     job_ids = {job_id.decode() for job_id in messages.NAMED_JOB.findall(line)} | {
         record.fields.job_id
     }
@@ -214,6 +267,8 @@ def of_event_line(record: Record, index: OwnerIndex) -> Owner:
         worker = index.workers.get(event_field(record, "worker_id"))
         if worker and worker.submission_id:
             return of_submission(worker.submission_id, index)._replace(node_id=node_id)
+        if worker and is_of_serve(worker):
+            return _of_serve_worker(worker, index)._replace(node_id=node_id)
         is_id = re.fullmatch("[0-9a-f]{8}", job_id)
         return of_job(job_id if is_id else "", index)._replace(node_id=node_id)
     submission_id = event_field(record, "submission_id")
@@ -252,6 +307,8 @@ def of_memory_kill(record: Record, index: OwnerIndex) -> Owner:
         worker = index.workers.get(str(messages.memory_kill(text, job_id)[Attr.WORKER_ID]))
         if worker and worker.submission_id:
             return of_submission(worker.submission_id, index)
+        if worker and is_of_serve(worker):
+            return _of_serve_worker(worker, index)
     named = messages.NAMED_JOB.findall(record.body.partition(b"\n")[0])
     job_ids = {job_id} - {""} or victims or {each.decode() for each in named}
     if worker and not job_ids:  # The copy in the event file has no job from Ray 2.50 to 2.54.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from raylog_otel.attribute.applications import Claim
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import read_wait
@@ -26,6 +27,7 @@ class Excerpt:
     data: bytes
     offset: int
     clock: Clock
+    written: int
 
     def time(self, found: re.Match[bytes]) -> int:
         return self.clock.of_match(found)
@@ -38,6 +40,8 @@ class Excerpt:
 
 
 _GCS_SEARCH = LiteralSearch(messages.GCS_LITERALS)
+_CONTROLLER_SEARCH = LiteralSearch(libraries.CONTROLLER_LITERALS)
+_DEPLOYED_SEARCH = LiteralSearch(libraries.DEPLOYED_LITERALS)
 _WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 
 Reader = Callable[[Excerpt, OwnerIndex], None]
@@ -50,6 +54,10 @@ def reader_for(log: LogInfo) -> Reader | None:
         return _gcs
     if log.key == files.AUTOSCALER_LOGS[0]:
         return _autoscaler
+    if log.key.startswith(libraries.CONTROLLER_LOG):
+        return _serve_controller
+    if log.key.startswith(libraries.REPLICA_LOG):
+        return _replica
     if log.key.startswith("dashboard") and log.key.endswith(".log"):
         return _dashboard
     return _READERS.get(log.kind)
@@ -73,7 +81,8 @@ def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
     if worker.name == libraries.TRAIN_WORKER and (rank := libraries.OWN_RANK.search(excerpt.data)):
         worker.names.setdefault(Attr.RANK, int(rank[1]))
     _listed_ranks(excerpt, index)
-    if worker.name and worker.name.startswith(("Serve", "ProxyActor")):
+    if worker.name and worker.name.startswith(libraries.SERVE_ACTORS):
+        index.applications.hosts.add(worker.job_id)
         index.serve_workers[excerpt.log.worker_id] = worker
         if not worker.serve_instance and (line := messages.SERVE_LINE.search(excerpt.data)):
             worker.serve_instance = line["instance"].decode(errors="replace")
@@ -90,6 +99,53 @@ def _train(excerpt: Excerpt, index: OwnerIndex) -> None:
         line = json.loads(excerpt.data.partition(b"\n")[0])
         names[Attr.TRAIN_RUN] = str(line["run_name"])[:500]
         names[Attr.RANK] = int(line["world_rank"])  # A controller has none.
+
+
+def _serve_controller(excerpt: Excerpt, index: OwnerIndex) -> None:
+    applications = index.applications
+    for line in _CONTROLLER_SEARCH.lines(excerpt.data):
+        if (stamp := messages.ANY_STAMP.search(line, 0, 200)) is None:
+            continue
+        time = excerpt.time(stamp)
+        if found := libraries.DEPLOYING.search(line):
+            applications.named(_text(found["application"])).saw_deploy(time)
+        elif found := libraries.BUILDING.search(line):
+            applications.named(_text(found["application"])).builds.add(time)
+        elif found := libraries.REPLICA_STARTS.search(line):
+            replica = applications.saw_replica(found["replica"].decode(), time)
+            replica.application = _text(found["application"])
+            replica.deployment = _text(found["deployment"])
+        elif found := libraries.REPLICA_RUNS.search(line):
+            process = found["node"].decode(), int(found["pid"])
+            applications.replica_ids[process] = found["replica"].decode()
+
+
+def _replica(excerpt: Excerpt, index: OwnerIndex) -> None:
+    letters, replica_id = libraries.replica_of_file(excerpt.log.name)
+    if stamp := messages.ANY_STAMP.search(excerpt.data, 0, 200):
+        replica = index.applications.saw_replica(replica_id, time := excerpt.time(stamp))
+        replica.file_letters, replica.logged = letters, min(replica.logged or time, time)
+
+
+def _deployed(excerpt: Excerpt, index: OwnerIndex) -> None:
+    """An exception has no stamp, and is no later than the file's last write."""
+    submission_id = excerpt.log.submission_id
+    connected = index.submission(submission_id).connected
+    for line in _DEPLOYED_SEARCH.lines(excerpt.data) if connected else ():
+        if (found := libraries.DEPLOYED.search(line)) and not _is_echo(line, index):
+            claims = index.applications.named(_text(found["ready"] or found["failed"])).claims
+            if stamp := messages.ANY_STAMP.search(line, 0, found.start()):
+                claims.add(Claim(excerpt.time(stamp), connected, submission_id))
+            elif not any(each[1:] == (connected, submission_id) for each in claims):
+                claims.add(Claim(excerpt.written, connected, submission_id))
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="replace")
+
+
+def _is_echo(line: bytes, index: OwnerIndex) -> bool:
+    return bool(prefixes.is_echo(line)) or index.is_workers_pid(prefixes.echoed_pid(line))
 
 
 def _core(excerpt: Excerpt, index: OwnerIndex) -> None:
@@ -117,8 +173,8 @@ def _connects(excerpt: Excerpt, index: OwnerIndex) -> list[int]:
     at = data.find(messages.CONNECTED.encode())
     while at >= 0:
         line = data[data.rfind(b"\n", max(at - 500, 0), at) + 1 : at]
-        is_echo = prefixes.is_echo(line) or index.is_workers_pid(prefixes.echoed_pid(line))
-        if len(line) < 500 and not is_echo and (stamp := messages.ANY_STAMP.search(line)):
+        stamp = messages.ANY_STAMP.search(line)
+        if stamp and len(line) < 500 and not _is_echo(line, index):
             times.append(excerpt.time(stamp))
         at = data.find(messages.CONNECTED.encode(), at + 1)
     return times
@@ -133,7 +189,9 @@ def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
     submission_id = excerpt.log.submission_id
     for time in _connects(excerpt, index):
         index.jobs.saw_connect(time, submission_id)
-        index.submission(submission_id).has_connected = True
+        submission = index.submission(submission_id)
+        submission.connected = max(submission.connected, time)
+    _deployed(excerpt, index)
     _listed_ranks(excerpt, index)
     if index.has_data_log or b"Dataset" in excerpt.data:
         for key in _line_keys(excerpt):
@@ -174,6 +232,8 @@ def _gcs(excerpt: Excerpt, index: OwnerIndex) -> None:
             index.demands.group_asked(found["id"].decode(), time)
         elif found := messages.GROUP_SETTLED.search(line):
             index.demands.group_settled(found["id"].decode(), time)
+        elif found := messages.JOB_REGISTERED.search(line):
+            (index.job_starts if found["starts"] else index.job_ends)[found["job"].decode()] = time
         elif messages.NODE_LEFT.encode() in line:
             index.node_deaths.add(time, line.decode(errors="replace"))
 
@@ -196,7 +256,9 @@ def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
     for found in messages.RAYLET_ACTION.finditer(excerpt.data):
         time = excerpt.time(found)
         if found["pid"]:
-            index.spawns.add(time, int(found["pid"]))
+            index.saw_spawn(time, int(found["pid"]))
+        elif found["ended"]:
+            index.job_ends[found["ended"].decode()] = time
         elif found["worker"]:
             if worker := index.workers.get(found["worker"].decode()):
                 worker.ended = time

@@ -110,6 +110,7 @@ class Gcs:
             "known_submissions": [] if is_behind else list(self._known_submissions),
             "node_ids": [node.node_id for node in nodes.all if installs],
             "dead_nodes": bool(subjects[About.NODE]),
+            "deploys": bool(subjects[About.APPLICATION]),
         }
 
     def _write(self) -> None:
@@ -138,6 +139,9 @@ class Gcs:
             times = submitted_ms * MILLISECOND, until_ms * MILLISECOND, self._asked_ns
             supervisor = Supervisor(submission_id, node_id, read_env(env).signature, *times)
             self._index.installs.supervisors[submission_id] = supervisor
+        for name, job_id, deployed_ms in answer["deploys"]:
+            answers = self._index.applications.named(name).answers
+            answers[deployed_ms * MILLISECOND] = job_id, self._asked_ns
         for node_id, host in answer["dead_nodes"]:
             self._index.node_hosts[node_id] = host
         for question in self._asked:

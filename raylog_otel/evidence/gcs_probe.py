@@ -6,13 +6,17 @@ only reads, and is no driver: no job appears in Ray because of it.
 
 import asyncio
 import importlib
+import io
 import json
 import os
+import pickle
+import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 TIMEOUT_S = 10
@@ -20,6 +24,7 @@ ACTOR_PREFIX = "_ray_internal_job_actor_"
 KEY_PREFIX = "_ray_internal_job_info_"
 # Ray puts the submission's id into a driver's metadata under both, unless the user has set them.
 ID_KEY, NAME_KEY = "job_submission_id", "job_name"
+SERVE_KEY_END = b"-serve-application-state-checkpoint"
 
 KEYS_AT_ONCE = 100
 CLOCK_SLACK_MS, RECENT_MS = 2000, 60_000
@@ -150,6 +155,55 @@ def dead_nodes(client: Any) -> list[Any]:
     return [(n.node_id.hex(), n.node_manager_hostname) for n in nodes if n.state == n.DEAD]
 
 
+class Inert:
+    """Stands for every class and function that a pickle names, so that none of them is run."""
+
+    def __new__(cls, *arguments: Any, **_: Any) -> "Inert":
+        made = super().__new__(cls)
+        made.__dict__.update(arguments=arguments, state={})
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def ignore(self, *_: Any) -> None:
+        pass
+
+    __call__ = __setitem__ = append = extend = add = ignore
+
+
+class InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return Inert
+
+
+def deploys(client: Any) -> list[tuple[str, str, int]]:
+    """Each application of Serve, the job of its last deploy or "" for a config, and the time."""
+    keys = client.internal_kv_keys(b"ray-serve-", namespace=b"serve", timeout=TIMEOUT_S)
+    keys = [key for key in keys if key.endswith(SERVE_KEY_END)]
+    values = (
+        client.internal_kv_multi_get(keys, namespace=b"serve", timeout=TIMEOUT_S) if keys else {}
+    )
+    # A controller that was killed leaves its key behind, so the latest deploy of a name counts.
+    rows = sorted(
+        (row for value in values.values() for row in read_deploys(value)), key=itemgetter(2)
+    )
+    return list({row[0]: row for row in rows}.values())
+
+
+def read_deploys(checkpoint: bytes) -> list[tuple[str, str, int]]:
+    rows = []
+    with suppress(Exception):  # A format that is not known costs only this answer.
+        for name, target in InertUnpickler(io.BytesIO(checkpoint)).load().items():
+            infos = [info.state for info in (target.state["deployment_infos"] or {}).values()]
+            if infos and re.fullmatch("[0-9a-f]{8}", job_id := infos[0]["deployer_job_id"]):
+                is_config = target.state["api_type"].arguments == ("declarative",)
+                rows.append(
+                    (str(name), "" if is_config else job_id, int(infos[0]["start_time_ms"]))
+                )
+    return rows
+
+
 def answer(ray: Any, client: Any, question: dict[str, Any]) -> dict[str, Any]:
     """Reads each submission once, to see whose id it claims, and again only if it is wanted."""
     asked = set(question["submissions"])
@@ -190,6 +244,7 @@ def answer(ray: Any, client: Any, question: dict[str, Any]) -> dict[str, Any]:
             for name, node_id, env, until_ms, _ in placed
         ],
         "dead_nodes": dead_nodes(client) if question["dead_nodes"] else [],
+        "deploys": deploys(client) if question["deploys"] else [],
     }
 
 

@@ -13,7 +13,8 @@ from raylog_otel.attribute import ownership_facts
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.ownership_facts import Excerpt
 from raylog_otel.evidence.driver_process import submission_of_driver
-from raylog_otel.knowledge import files
+from raylog_otel.evidence.replicas import Replicas
+from raylog_otel.knowledge import files, libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.parse.timestamps import Clock
@@ -45,6 +46,7 @@ class EvidenceReader:
         self._logs_dir = logs_dir
         self._index = index
         self._live = live
+        self._replicas = Replicas(index, live=live)
         self._cursors: dict[str, _Cursor] = {}
         # Each rotation gives every part a new path, under which it need not be read again.
         self._heads_read: deque[tuple[str, int, int, int]] = deque(maxlen=128)
@@ -54,7 +56,7 @@ class EvidenceReader:
         # A worker's core log only names its node, which matters only where there are two.
         if not (log.kind is Kind.CORE and not log.job_id) and ownership_facts.reader_for(log):
             cursor = _Cursor(log)
-            if log.kind not in _HEAD_ONLY:
+            if not _is_head_only(log):
                 self._cursors.setdefault(path, cursor)
             elif not self._is_settled(log) and self._read(path, cursor):
                 self._cursors[path] = cursor
@@ -66,23 +68,27 @@ class EvidenceReader:
         if self._looked_at == -math.inf or (self._live and now > self._looked_at + pause_s):
             self._looked_at = now
             self._catch_up()
+            self._replicas.look(nodes.own.node_id)
         self._see(log, chunk)
+        if log.worker_id in self._index.serve_workers:
+            self._replicas.look_at(self._index.worker(log.worker_id), nodes.own.node_id)
         self._index.on_head |= nodes.own.resource.get(Tag.ROLE) == "head"
         if nodes.others:
             self._find_node(log)
 
     def _see(self, log: LogInfo, chunk: Chunk) -> None:
         read = ownership_facts.reader_for(log)
-        if read is None or (log.kind in _HEAD_ONLY and chunk.offset > _HEAD_BYTES):
+        if read is None or (_is_head_only(log) and chunk.offset > _HEAD_BYTES):
             return
-        if log.kind in _HEAD_ONLY or log.kind in (Kind.DRIVER, Kind.SETUP):
-            data = chunk.data[:_HEAD_BYTES] if log.kind in _HEAD_ONLY else chunk.data
+        if _is_head_only(log) or log.kind in (Kind.DRIVER, Kind.SETUP):
+            data = chunk.data[:_HEAD_BYTES] if _is_head_only(log) else chunk.data
             self._take(
                 Excerpt(
                     log,
                     _whole_lines(data),
                     chunk.offset,
                     Clock(self._index.zone, chunk.marks[-1].time),
+                    chunk.marks[-1].time,
                 )
             )
         elif cursor := self._cursors.get(path := os.path.join(self._logs_dir, log.key)):
@@ -111,7 +117,7 @@ class EvidenceReader:
                     self._read_on(file.fileno(), cursor, status)
         except OSError:
             return False  # Moved or gone. Shipping reports a file that cannot be read.
-        if log.kind in _HEAD_ONLY or log.kind is Kind.DRIVER:
+        if _is_head_only(log) or log.kind is Kind.DRIVER:
             return not self._is_settled(log) and time.time() - status.st_mtime < _WARM_S
         if log.kind is Kind.SETUP and not self._index.jobs.is_internal(log.job_id):
             return time.time() - status.st_mtime < _WARM_S
@@ -119,13 +125,13 @@ class EvidenceReader:
 
     def _read_on(self, descriptor: int, cursor: _Cursor, status: os.stat_result) -> None:
         clock = Clock(self._index.zone, status.st_mtime_ns)
-        if cursor.log.kind in _HEAD_ONLY:
+        if _is_head_only(cursor.log):
             cursor.inode, cursor.offset = status.st_ino, status.st_size
             version = (cursor.log.key, status.st_ino, status.st_size, status.st_mtime_ns)
             if version not in self._heads_read:
                 self._heads_read.append(version)
                 head = _whole_lines(os.pread(descriptor, _HEAD_BYTES, 0))
-                self._take(Excerpt(cursor.log, head, 0, clock))
+                self._take(Excerpt(cursor.log, head, 0, clock, status.st_mtime_ns))
             return
         if status.st_ino != cursor.inode or status.st_size < cursor.offset:
             cursor.inode, cursor.offset = status.st_ino, 0
@@ -141,7 +147,7 @@ class EvidenceReader:
             data = (full and block[: block.rfind(b"\n2") + 1]) or _whole_lines(block)
             if not (data or full):
                 return
-            self._take(Excerpt(cursor.log, data, cursor.offset, clock))
+            self._take(Excerpt(cursor.log, data, cursor.offset, clock, status.st_mtime_ns))
             cursor.offset += len(data or block)
 
     def _take(self, excerpt: Excerpt) -> None:
@@ -164,14 +170,23 @@ class EvidenceReader:
             return bool(worker.job_id) and worker.name is not None and not lacks_instance
         if log.kind is Kind.CORE:
             return bool(index.worker(log.worker_id).node_id)
+        if log.kind is Kind.SERVE:
+            replica = index.applications.replicas.get(libraries.replica_of_file(log.name)[1])
+            return bool(replica and replica.logged)
         if log.kind is Kind.TRAIN:
             return Attr.TRAIN_RUN in index.worker(log.worker_id).names
         if log.kind is Kind.SUPERVISOR:
             return index.submission(log.submission_id).supervisor is not None
         if log.kind is Kind.DRIVER:
-            # Ray Data's lines must be known as copies while they are written.
-            return index.submission(log.submission_id).has_connected and not index.has_data_log
+            # Ray Data's lines must be known as copies while they are written, and so must deploys.
+            return index.submission(log.submission_id).connected > 0 and not (
+                index.has_data_log or index.applications.by_name
+            )
         return log.level != "INFO" or log.pid in index.tpu_offsets
+
+
+def _is_head_only(log: LogInfo) -> bool:
+    return log.kind in _HEAD_ONLY or log.key.startswith(libraries.REPLICA_LOG)
 
 
 def _whole_lines(data: bytes) -> bytes:

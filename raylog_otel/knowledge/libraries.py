@@ -31,3 +31,53 @@ def stated_level(log: LogInfo, record: Record) -> int:
     """A print states none, though Train logs it at INFO."""
     severity = record.fields.severity
     return UNSET if severity == INFO and log.key.startswith(TRAIN_PRINTS) else severity
+
+
+# Serve. All its actors run under the id of the job that started the controller.
+
+SERVE_ACTORS = ("ServeController", "ProxyActor", "ServeReplica:")
+REPLICA_ACTOR = re.compile(r"ServeReplica:(?P<application>[^:]*):(?P<deployment>.*)")
+REPLICA_LOG, CONTROLLER_LOG = "serve/replica_", "serve/controller_"
+_NAME = rb"[^'\n]{1,300}"
+_REPLICA = rb"Replica\(id='(?P<replica>\w{1,64})', "
+# The controller's lines.
+DEPLOYING = re.compile(
+    rb"Deploying new version of Deployment\(name='%b', app='(?P<application>%b)'" % (_NAME, _NAME)
+)
+BUILDING = re.compile(
+    rb"(?:Importing and building|Deploying new) app '(?P<application>%b)'" % _NAME
+)
+REPLICA_STARTS = re.compile(
+    rb"Starting %bdeployment='(?P<deployment>%b)', app='(?P<application>%b)'"
+    % (_REPLICA, _NAME, _NAME)
+)
+REPLICA_RUNS = re.compile(
+    rb"%b.{0,700}? started successfully on node '(?P<node>[0-9a-f]{56})'"
+    rb".{0,40}?PID: (?P<pid>\d{1,9})" % _REPLICA
+)
+CONTROLLER_LITERALS = (b"Deploying new", b"building app", b"Starting Replica", b"successfully on")
+# What `serve.run` writes in the driver's log as it returns, or as it raises.
+DEPLOYED = re.compile(
+    rb"Application '(?P<ready>%b)' is ready"
+    rb"|RuntimeError: Deploying application (?P<failed>\S{1,300}) failed" % _NAME
+)
+DEPLOYED_LITERALS = (b"' is ready", b"Deploying application ")
+# What the controller's and the proxies' lines are about.
+SUBJECT = re.compile(
+    rb"(?:%bdeployment='(?P<deployment>%b)', )?\b(?:app=|app |[Aa]pplication )'(?P<application>%b)'"
+    rb"|ServeReplica:(?P<of_actor>[^:\s]{1,300}):" % (_REPLICA, _NAME, _NAME)
+)
+NEW_ROUTES, NEW_REPLICAS = b"Got updated endpoints", b"Got updated replicas"
+ROUTE = re.compile(rb"app='(%b)'\): EndpointInfo\(route='(%b)'" % (_NAME, _NAME))
+REQUEST = re.compile(rb"[A-Z]{3,9} (?!/-/)(/\S{0,2000}) \d{3} ")
+
+
+def letters(name: str) -> str:
+    """Serve replaces some characters of a name when it makes a file's name of it."""
+    return re.sub(r"[^A-Za-z0-9]", "", name)
+
+
+def replica_of_file(name: str) -> tuple[str, str]:
+    """The letters of the application's and deployment's names, and the replica's id."""
+    names, _, replica_id = name.removeprefix("replica_").removesuffix(".log").rpartition("_")
+    return letters(names), replica_id

@@ -133,6 +133,7 @@ RAYLET_ACTION = _compile(
     _CPP + r"(?:Started worker process with pid (?P<pid>\d{1,9})"
     r"|(?:(?P<eager>\[Eagerly\] Start install) runtime environment"
     r"|(?:Create|Failed to create) runtime env) for job (?P<job>[0-9a-f]{8})"
+    r"|Job (?P<ended>[0-9a-f]{8}) already started in worker pool"
     r"|Disconnecting .{0,200}?worker_id=(?P<worker>[0-9a-f]+))",
     re.M,
 )
@@ -298,7 +299,11 @@ ACTOR_LEASE = _compile(
     r"(?:Leasing worker for actor|Start leasing worker from node).{0,300}?job[_ ]id ?= ?"
     r"(?P<job>[0-9a-f]{8})"
 )
-GCS_LITERALS = (b"easing worker f", b"lacement group", NODE_LEFT.encode())
+JOB_REGISTERED = _compile(
+    r"(?:(?P<starts>Registering job\.|Adding job,)"
+    r"|Marking job as finished\.|Finished marking job state,) job[_ ]id ?= ?(?P<job>[0-9a-f]{8})"
+)
+GCS_LITERALS = (b"easing worker f", b"lacement group", b"ing job", NODE_LEFT.encode())
 
 
 def resources(text: bytes) -> str:

@@ -23,6 +23,8 @@ _KEYS = {
     "wraps": "m",
     "joined": "J",
     "copied": "C",
+    "routes": "R",
+    "deployer": "D",
     "fatal_time": "f",
     "second": "w",
     "lines_in_second": "n",
@@ -44,6 +46,9 @@ class ParserState:
     commands: dict[str, str] = field(default_factory=dict)  # The hash of each running `cmd[N]`.
     wraps: Sequence[Sequence[Any]] = ()  # How a secret may go on in the next line.
     copied: Sequence[int] = ()  # How far into Train's `app` log its copies have come.
+    # A proxy's routes, each with its application and the last change of that one's replicas.
+    routes: dict[str, tuple[str, int]] = field(default_factory=dict)
+    deployer: str = ""  # The job that deployed a replica, which the GCS forgets at the next deploy.
     fatal_time: int = 0  # Of libtpu's last fatal record, which it writes twice.
     second: int = 0  # For the cap on a file's rate.
     lines_in_second: int = 0
