@@ -114,7 +114,7 @@ class Pipeline:
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
             starts = self._starts(log)
-            if log.key == files.JOB_EVENTS and self.diagnoses_failures:
+            if log.has_job_events and self.diagnoses_failures:
                 return self._with_diagnoses(log, chunk, starts, now)
             if log.kind in _WITH_PRINTS and not chunk.parser_state:
                 starts = starts._replace(file=self.file_times.start(log, chunk.marks[0].time))

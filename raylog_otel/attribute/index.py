@@ -37,8 +37,10 @@ class Jobs:
 
     def state(self, job_id: str, submission_id: str) -> None:
         """Ray itself says whose job this is. The submission is "" for a plain driver."""
-        self._certain[job_id] = None
-        self._link(job_id, submission_id)
+        # Ray takes a driver under `exec` for a plain one.
+        if submission_id or not (job_id in self._certain and job_id in self._submissions):
+            self._certain[job_id] = None
+            self._link(job_id, submission_id)
 
     def saw_user_work(self, job_id: str) -> None:
         self._users[job_id] = None
@@ -169,6 +171,7 @@ class OwnerIndex:
         self.spawns: Series[int] = Series()  # The pids that the raylet started.
         self.unclaimed_spawns: Recent[int, int] = Recent()  # By pid, until its files are found.
         self.submissions: Recent[str, Submission] = Recent()
+        self.running_execs: Recent[str, None] = Recent()
         self.repeated_events: Recent[str, None] = Recent()
         self.job_starts: Recent[str, int] = Recent()  # Only the head's files have these.
         self.job_ends: Recent[str, int] = Recent()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from raylog_otel.attribute.index import OwnerIndex, Worker, event_field
 from raylog_otel.attribute.long_waits import LONG_WAIT
 from raylog_otel.attribute.waits import read_wait
-from raylog_otel.knowledge import files, libraries, messages
+from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import FATAL, MILLISECOND, SECOND, Record
@@ -88,7 +88,10 @@ def of_job(job_id: str, index: OwnerIndex) -> Owner:
     question = None if jobs.is_certain(job_id) else Question(About.JOB, job_id)
     if jobs.is_internal(job_id):
         return Owner(question=question)
-    return Owner(job_id, jobs.submission_of(job_id), question=question)
+    submission_id = jobs.submission_of(job_id)
+    if index.running_execs and not (submission_id or question):
+        question = awaiting("exec of", job_id)  # `exec` names a driver just after it has begun.
+    return Owner(job_id, submission_id, question=question)
 
 
 def of_submission(submission_id: str, index: OwnerIndex) -> Owner:
@@ -131,6 +134,8 @@ def _of_driver_log(submission_id: str, index: OwnerIndex) -> Owner:
     if supervisor:
         owner = owner._replace(node_id=supervisor.node_id)
     if index.jobs.drivers_of(submission_id) or submission.closing_event:
+        return owner
+    if exec_jobs.is_id(submission_id):  # Its command may run for hours with no driver.
         return owner
     # Its install and its imports may each take minutes, so each stage has a wait of its own.
     stage = (bool(supervisor), bool(submission.connected))
@@ -284,7 +289,8 @@ def _of_job_end(record: Record, submission_id: str, index: OwnerIndex) -> Owner:
     drivers = index.jobs.drivers_of(submission_id)
     if not drivers:
         never_ran = messages.SETUP_FAILED.encode() in record.body
-        question = None if never_ran else Question(About.SUBMISSION, submission_id)
+        is_settled = never_ran or exec_jobs.is_id(submission_id)
+        question = None if is_settled else Question(About.SUBMISSION, submission_id)
         return Owner("", submission_id, question=question)
     if env_hash := index.installs.hash_of(drivers[-1]):
         record.fields = record.fields.adding({Attr.ENV_HASH: env_hash})
@@ -362,7 +368,7 @@ def _must_still_wait(owner: Owner, since: int, index: OwnerIndex) -> bool:
     return not any(
         each.submitted > since and not (each.supervisor or each.closing_event)
         for name, each in index.submissions.items()
-        if name != owner.submission_id
+        if name != owner.submission_id and not exec_jobs.is_id(name)
     )
 
 
@@ -392,7 +398,7 @@ def _of_unstarted(time: int, index: OwnerIndex, *, has_timed_out: bool = False) 
         name
         for name, each in index.submissions.items()
         if -SECOND <= time - each.submitted < _SUBMITTED_WITHIN
-        and not (each.supervisor or index.jobs.drivers_of(name))
+        and not (each.supervisor or index.jobs.drivers_of(name) or exec_jobs.is_id(name))
         and not (has_timed_out and each.closing_event)  # A timeout leaves no event.
     ]
     return Owner(submission_id=names[0]) if len(names) == 1 else NOBODY

@@ -10,7 +10,7 @@ from raylog_otel.attribute.applications import Claim
 from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import read_wait
-from raylog_otel.knowledge import files, libraries, messages
+from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse import prefixes
 from raylog_otel.parse.search import LiteralSearch
@@ -48,7 +48,7 @@ Reader = Callable[[Excerpt, OwnerIndex], None]
 
 
 def reader_for(log: LogInfo) -> Reader | None:
-    if log.key == files.JOB_EVENTS:
+    if log.has_job_events:
         return _job_events
     if log.key == files.GCS_LOG:
         return _gcs
@@ -329,11 +329,19 @@ def _job_events(excerpt: Excerpt, index: OwnerIndex) -> None:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             continue
         submission = index.submission(submission_id)
-        if messages.JOB_STARTED.match(message):
+        if excerpt.log.submission_id and not messages.JOB_ENDED.match(message):
+            submission.submitted = submission.submitted or time
+            job_id = str(event["custom_fields"].get(exec_jobs.DRIVER_KEY))
+            if re.fullmatch("[0-9a-f]{8}", job_id) and not index.jobs.is_internal(job_id):
+                index.jobs.state(job_id, submission_id)
+            if submission.closing_event is None:
+                index.running_execs[submission_id] = None
+        elif messages.JOB_STARTED.match(message):
             if time > submission.submitted:  # An id can be used again once its job is deleted.
                 submission.submitted, submission.closing_event = time, None
         elif submission.closing_event is None:
             submission.closing_event = event_id
+            index.running_execs.pop(submission_id, None)
             if messages.SETUP_FAILED.encode() in message:
                 address = (
                     found[1].decode() if (found := messages.FAILED_NODE.search(message)) else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from raylog_otel.attribute import owners
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY, About, Owner, Question
-from raylog_otel.knowledge import files, libraries
+from raylog_otel.knowledge import libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import SECOND, Record
@@ -75,7 +75,7 @@ def without_borrowed_id(log: LogInfo, owner: Owner, time: int, index: OwnerIndex
     So what begins under that id after its job has ended is nobody's, once others have deployed.
     """
     ended = index.job_end(owner.job_id)
-    if not ended or owner.application or log.submission_id or log.key == files.JOB_EVENTS:
+    if not ended or owner.application or log.submission_id or log.has_job_events:
         return owner
     worker = index.workers.get(log.worker_id)
     began = worker.spawned if worker and worker.name != "" else time

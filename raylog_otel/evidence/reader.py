@@ -119,6 +119,8 @@ class EvidenceReader:
             return False  # Moved or gone. Shipping reports a file that cannot be read.
         if _is_head_only(log) or log.kind is Kind.DRIVER:
             return not self._is_settled(log) and time.time() - status.st_mtime < _WARM_S
+        if log.kind is Kind.EVENTS and log.submission_id:
+            return self._index.submission(log.submission_id).closing_event is None
         if log.kind is Kind.SETUP and not self._index.jobs.is_internal(log.job_id):
             return time.time() - status.st_mtime < _WARM_S
         return True

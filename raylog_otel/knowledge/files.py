@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from raylog_otel.knowledge import timestamps
+from raylog_otel.knowledge import exec_jobs, timestamps
 from raylog_otel.records import Part, Value
 from raylog_otel.schema import Attr, Source
 
@@ -59,6 +59,11 @@ class LogInfo:
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
+    @property
+    def has_job_events(self) -> bool:
+        """The head's file for all submitted jobs, or that of one job of `exec`."""
+        return self.key == JOB_EVENTS or (self.kind is Kind.EVENTS and bool(self.submission_id))
+
     def attributes(self) -> dict[str, Value]:
         known: dict[str, Value] = {
             Attr.SOURCE: self.source,
@@ -93,6 +98,7 @@ _ROWS = [
         (Kind.SYSTEM, Source.SYSTEM, rf"raylet{_NUMBER}\.(?P<stream>err)"),
         (Kind.SYSTEM, Source.SYSTEM, rf"dashboard_agent{_NUMBER}\.(?:log|{_STREAM})"),
         (Kind.EVENTS, Source.EVENT, r"(?:export_)?events/.*"),
+        (Kind.EVENTS, Source.EVENT, exec_jobs.EVENTS_LOG),
         (Kind.SERVE, Source.SERVE, r"serve/.*"),
         (Kind.DATA, Source.SYSTEM, r"ray-data/.*"),
         (Kind.TRAIN, Source.WORKER, rf"train/ray-train-.*-{_WORKER}\.log"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from raylog_otel.attribute.attribution import Run
 from raylog_otel.attribute.bounded import Recent
-from raylog_otel.attribute.index import OwnerIndex, event_key
+from raylog_otel.attribute.index import OwnerIndex, event_field, event_key
 from raylog_otel.attribute.installs import Role
 from raylog_otel.attribute.owners import Owner
 from raylog_otel.attribute.waits import read_wait
@@ -17,7 +17,7 @@ from raylog_otel.diagnose import errors
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
 from raylog_otel.diagnose.table import DEVICE_EVENTS, FailureTable
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import exec_jobs, files, messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.knowledge.files import Kind, LogInfo
@@ -131,6 +131,8 @@ class EventRecogniser:
                 facts = read_facts(record.body.decode()) if read_facts else {}
                 if host := self._index.node_hosts.get(str(facts.get(Attr.DEAD_NODE_ID))):
                     facts = {**facts, Attr.DEAD_NODE_HOST: host}
+                if re.fullmatch(r"-?\d{1,3}", code := event_field(record, exec_jobs.EXIT_CODE_KEY)):
+                    facts = {**facts, Attr.EXIT_CODE: int(code)}
                 diagnosis = self._index.diagnoses.get(event_key(record), {})
                 yield record, event, {**facts, **diagnosis}
 
