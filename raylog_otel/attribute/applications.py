@@ -79,10 +79,15 @@ class Applications:
         self.by_name: Recent[str, Application] = Recent(5000)
         self.replicas: Recent[str, Replica] = Recent()
         self.replica_ids: Recent[tuple[str, int], str] = Recent()  # By node id and pid.
+        self.seen: set[str] = set()  # The first two names in this node's replicas and routes.
         self.hosts: set[str] = set()  # The jobs under whose ids Serve's actors run.
 
     def named(self, name: str) -> Application:
         return self.by_name.get(name) or self.by_name.setdefault(name, Application())
+
+    def saw_name(self, name: str) -> None:
+        if len(self.seen) < 2:
+            self.seen.add(name)
 
     def saw_replica(self, replica_id: str, time: int) -> Replica:
         replica = self.replicas.setdefault(replica_id, Replica(time))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from raylog_otel.attribute.applications import Replica
 from raylog_otel.attribute.index import OwnerIndex, Worker, event_field
 from raylog_otel.attribute.long_waits import LONG_WAIT
 from raylog_otel.attribute.waits import read_wait
@@ -183,7 +184,29 @@ def of_replica(replica_id: str, index: OwnerIndex) -> Owner:
     if not (replica and replica.application):
         return Owner(question=awaiting("actor of", replica_id), replica=replica_id)
     owner = of_application(replica.application, replica.started, index)
+    if owner.question and not owner.job_id and (job_id := _starter_of_serve(replica, index)):
+        owner = _with_ids(owner, of_job(job_id, index)._replace(question=owner.question))
     return owner._replace(deployment=replica.deployment, replica=replica_id)
+
+
+def _starter_of_serve(replica: Replica, index: OwnerIndex) -> str:
+    """The job that started Serve deployed its only application, if no other ran along with it.
+
+    This is all that a worker node's files can show: they have jobs' ends, but not their starts.
+    """
+    applications = index.applications
+    if index.on_head or len(applications.hosts) != 1 or applications.seen != {replica.application}:
+        return ""
+    job_id = min(applications.hosts)
+    ended = index.job_end(job_id)
+    rivals = {other for other, end in index.job_ends.items() if replica.started <= end <= ended}
+    rivals.update(
+        worker.job_id
+        for worker in index.workers.values()
+        if worker.spawned <= replica.started <= (worker.ended or replica.started)
+        and index.jobs.is_users(worker.job_id)
+    )
+    return job_id if replica.started < ended and rivals <= {job_id} else ""
 
 
 def _of_serve_worker(worker: Worker, index: OwnerIndex) -> Owner:

@@ -83,6 +83,10 @@ def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
     _listed_ranks(excerpt, index)
     if worker.name and worker.name.startswith(libraries.SERVE_ACTORS):
         index.applications.hosts.add(worker.job_id)
+        if replica := libraries.REPLICA_ACTOR.match(worker.name):
+            index.applications.saw_name(replica["application"])
+        for name, _ in libraries.ROUTE.findall(excerpt.data):
+            index.applications.saw_name(_text(name))
         index.serve_workers[excerpt.log.worker_id] = worker
         if not worker.serve_instance and (line := messages.SERVE_LINE.search(excerpt.data)):
             worker.serve_instance = line["instance"].decode(errors="replace")
