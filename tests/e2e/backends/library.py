@@ -33,9 +33,7 @@ def dashboard():
     """The panels' queries, with their variables filled in as Grafana would."""
     panels = load("loki/dashboard.json")["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    return [
-        re.sub(r"\$(job|node|tpu_worker)\b", ".*", re.sub(r"\$__\w+", "5m", q)) for q in queries
-    ]
+    return [re.sub(r"\$\w+|\$\{\w+:raw\}", ".*", re.sub(r"\$__\w+", "5m", q)) for q in queries]
 
 
 def queries(backend):
@@ -45,8 +43,9 @@ def queries(backend):
     if backend == "loki":
         found += dashboard()
     elif backend == "datadog":
-        for metric in (each["data"]["attributes"] for each in load("datadog/metrics.json")):
-            found += [metric["filter"]["query"], *(group["path"] for group in metric["group_by"])]
+        for monitor in load("datadog/monitors.json"):
+            for each in monitor["options"].get("variables", ()):
+                found += [each["search"]["query"], *(group["facet"] for group in each["group_by"])]
     elif backend == "cloud-logging":
         metric = load("cloud-logging/metric.json")
         found += [metric["filter"], *metric["labelExtractors"].values()]

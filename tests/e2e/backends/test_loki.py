@@ -6,6 +6,7 @@ cluster's logs in that Loki.
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import urllib.parse
@@ -34,8 +35,21 @@ def test_the_dashboard_uses_each_of_its_pickers():
     dashboard = library.load("loki/dashboard.json")
     (logs,) = [panel for panel in dashboard["panels"] if panel["title"] == "Logs"]
     pickers = [v["name"] for v in dashboard["templating"]["list"] if v["type"] != "datasource"]
-    assert pickers == ["job", "node", "tpu_worker"]
-    assert all(f"${name}" in logs["targets"][0]["expr"] for name in pickers)
+    assert sorted(re.findall(r"\$\{?(\w+)", logs["targets"][0]["expr"])) == sorted(
+        [*pickers, "job", "job"]
+    )
+
+
+def test_the_dashboard_opens_on_the_jobs_own_lines():
+    pickers = library.load("loki/dashboard.json")["templating"]["list"]
+    assert [each["current"]["value"] for each in pickers if each["name"] == "origin"] == ["user"]
+
+
+def test_no_rule_can_return_more_series_than_loki_allows():
+    for query in library.rules("loki").values():
+        most, inner = re.fullmatch(r"topk\((\d+),\n(.*)\n\)\n", query, re.DOTALL).groups()
+        assert int(most) <= 500
+        assert all(line.startswith("  ") for line in inner.splitlines())  # It is all in the topk.
 
 
 def test_a_real_loki_finds_a_failed_install_and_takes_every_query(newest_ray, tmp_path):

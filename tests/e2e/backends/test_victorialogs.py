@@ -1,15 +1,19 @@
 """Real Ray, the real Collector, real VictoriaLogs and real vmalert."""
 
 import itertools
+import os
 import re
+import shlex
+import subprocess
 from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.e2e.backends import failed_install, library
+from tests.e2e.backends import failed_install, failed_jobs, library
+from tests.support.commands import COMMAND
 from tests.support.components import CONFIGS, evaluate_rules
 
-SUBJECTS = ("submission_id", "job_id", "k8s_pod_name", "dead_node_id", "node_id", "host_name")
+SUBJECTS = "submission_id job_id k8s_pod_name dead_node_id node_id host_name failure_cause"
 _accounts = itertools.count(1)
 
 
@@ -28,23 +32,33 @@ def recipe(incident):
 
 @pytest.fixture
 def alerts(incident, tmp_path):
-    """What fires for some rows, in a tenant of their own: (rule, name of the job or node)."""
+    """What fires for some rows: (rule, name of the job or node, or else the cause)."""
 
     def fire(rows):
-        account = next(_accounts)
-        incident.store.insert(rows, account)
-        rules = CONFIGS / "victorialogs" / "alerts.yaml"
-        firing = evaluate_rules(tmp_path, rules, incident.store, account)
+        firing = evaluate(incident, rows, tmp_path)
         names = {node.node_id: name for name, node in incident.nodes.items() if name != "stillborn"}
         names |= {job_id: name for name, job_id in incident.job_ids.items()}
         subjects = set()
         for rule, found in firing.items():
             for labels in (alert["labels"] for alert in found):
-                subject = next(labels[key] for key in SUBJECTS if labels.get(key))
+                subject = next(labels[key] for key in SUBJECTS.split() if labels.get(key))
                 subjects.add((rule, names.get(subject, subject)))
         return subjects
 
     return fire
+
+
+@pytest.fixture(scope="module")
+def fired(incident, tmp_path_factory):
+    """The alerts of the whole incident, by rule."""
+    return evaluate(incident, aged(incident.rows, 2), tmp_path_factory.mktemp("vmalert"))
+
+
+def evaluate(incident, rows, folder):
+    """Each call has a tenant of its own."""
+    account = next(_accounts)
+    incident.store.insert(rows, account)
+    return evaluate_rules(folder, CONFIGS / "victorialogs/alerts.yaml", incident.store, account)
 
 
 def aged(rows, minutes):
@@ -78,6 +92,41 @@ def test_one_query_finds_a_failed_install_after_its_node_is_gone(incident, recip
 def test_a_stream_is_a_node_and_never_a_job_or_a_worker(incident):
     fields = {name for row in incident.rows for name in re.findall(r'([\w.]+)="', row["_stream"])}
     assert fields == {"service.name", "node_id"}
+
+
+def test_the_cookbook_opens_on_a_jobs_own_lines_and_its_failure(recipe):
+    rows = recipe("A job's own output", SUBMISSION_ID="sweep-1")
+
+    assert sorted(row["_msg"].split()[0] for row in rows) == ["Completed", "Traceback", "loading"]
+    assert any(row.get("failure.summary", "").startswith("ValueError: batch 0") for row in rows)
+
+
+def test_the_cookbook_lists_failed_jobs_and_counts_them_by_failure(recipe):
+    rows = {row["submission_id"]: row for row in recipe("Failed jobs")}
+
+    assert (rows["sweep-2"]["job_name"], rows["sweep-2"]["job_owner"]) == ("lr-sweep", "vision")
+    assert rows["sweep-2"]["failure.summary"].startswith("ValueError: batch 1 has no label")
+    assert recipe("Failed jobs", 1)[0]["jobs"] == "3"
+
+
+def test_the_cookbook_finds_jobs_by_owner_and_by_name(recipe):
+    heading = "The output of an owner's jobs, or of jobs with one name"
+
+    assert values(recipe(heading, OWNER="vision"), "submission_id") == {"sweep-1", "sweep-2"}
+    assert values(recipe(heading, 1, NAME="lr-sweep"), "submission_id") == set(failed_jobs.SWEEP)
+
+
+def test_the_cookbook_finds_one_rank_trial_or_application(incident):
+    names = ("rank", "tune.trial", "serve.application")
+    line = {"service.name": "ray", "submission_id": "SUBMISSION_ID", "log_origin": "user"}
+    wanted = dict(zip(names, ("0", "TRIAL", "APPLICATION"), strict=True))
+    rows = [{**line, "_msg": f"{n}={v}", n: v} for n in names for v in (wanted[n], "10")]
+    incident.store.insert(aged(rows, 1), account := next(_accounts))
+
+    queries = library.cookbook("victorialogs")["One rank, trial or application"]
+
+    found = [text(incident.store.query(query, account)) for query in queries]
+    assert found == [f"{name}={value}" for name, value in wanted.items()]
 
 
 def test_the_cookbook_says_why_an_environment_failed(incident, recipe):
@@ -121,6 +170,8 @@ def test_healthy_jobs_fire_no_rule(incident, alerts):
 
 def test_each_failure_fires_its_rule_and_nothing_else_does(incident, alerts):
     assert alerts(aged(incident.rows, 2)) == {
+        *(("RayJobFailed", cause) for cause in ("install", "oom", "crash", "exception")),
+        ("RayJobWaitingTooLong", failed_jobs.WAITING_JOB),
         ("RayEnvironmentFailed", "bad-scaled-down"),
         ("RayEnvironmentFailed", "bad-direct"),
         ("RayOutOfMemoryKill", "oom"),
@@ -134,12 +185,66 @@ def test_each_failure_fires_its_rule_and_nothing_else_does(incident, alerts):
     }
 
 
+def test_jobs_that_fail_of_one_bug_are_one_alert_for_each_owner(fired):
+    of_the_bug = [a for a in fired["RayJobFailed"] if a["labels"]["failure_cause"] == "exception"]
+
+    assert sorted(alert["labels"]["job_owner"] for alert in of_the_bug) == ["speech", "vision"]
+    for alert in of_the_bug:
+        job = f"Job `lr-sweep` of `{alert['labels']['job_owner']}`"
+        assert alert["annotations"]["summary"].startswith(f"{job} failed: `ValueError: batch ")
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("RayJobFailed", f"`{failed_install.PACKAGE}-for-direct could not be installed"),
+        ("RayJobWaitingTooLong", "for `{CPU: 1, GPU: 8}`: `no_node_type`"),
+        ("RayEnvironmentFailed", "on `direct`: `ERROR: No matching distribution found for does"),
+        ("RayOutOfMemoryKill", "of job `oom` for lack of memory on `killed`: `work"),
+        ("RayNodeDead", "Ray marked node `killed` dead"),
+        ("RayNodeStartFailed", "on `stillborn`: `ValueError"),
+        ("RayGpuError", "Job `gpu` met a GPU error on `head`: `out_of_memory`"),
+    ],
+)
+def test_an_alert_gives_the_cause_in_words(fired, rule, words):
+    assert words in "\n".join(alert["annotations"]["summary"] for alert in fired[rule])
+
+
+@pytest.mark.parametrize(
+    ("rule", "owner", "answer"),
+    [
+        ("RayJobFailed", "speech", "failed (exception): ValueError: batch 2"),
+        ("RayNodeDead", None, "killed"),
+    ],
+)
+def test_an_alerts_command_can_be_pasted(incident, fired, tmp_path, rule, owner, answer):
+    (alert,) = [each for each in fired[rule] if each["labels"].get("job_owner") == owner]
+    script = f'raylog-otel() {{ {shlex.join(COMMAND)} "$@"; }}\n{alert["annotations"]["command"]}'
+    env = {**os.environ, "RAYLOG_OTEL_FROM": incident.store.url}
+
+    assert answer in subprocess.check_output(
+        ["bash", "-c", script], cwd=tmp_path, env=env, text=True
+    )
+    assert not (tmp_path / "pwned").exists()
+
+
+def test_a_wait_that_has_ended_fires_nothing(incident, alerts):
+    began, lasted = (events(incident.rows, f"ray.job_{n}") for n in ("waiting", "still_waiting"))
+    assert lasted
+    assert alerts(aged(began, 20) + aged(began, 2) + aged(lasted, 6)) == set()
+
+
 def test_two_crashes_are_no_loop(incident, alerts):
     assert alerts(aged(events(incident.rows, "ray.worker_crash")[:2], 2)) == set()
 
 
 def test_later_only_the_node_that_did_not_stop_in_good_order_is_missed(incident, alerts):
-    assert alerts(aged(incident.rows, 15)) == {("RayHeartbeatMissing", "killed")}
+    assert alerts(aged(incident.rows, 15)) == {
+        ("RayHeartbeatMissing", "killed"),
+        # These two still fire, so that they can inhibit it.
+        ("RayNodeDead", "killed"),
+        ("RayContainerOOMKilled", "full-worker-bbbbb"),
+    }
 
 
 def test_a_node_with_a_fresh_heartbeat_is_not_missed(incident, alerts):

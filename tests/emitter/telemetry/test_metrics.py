@@ -8,7 +8,8 @@ from tests.support.by_hand import NODE_ID
 from tests.support.receiver import Receiver
 from tests.support.waiting import until
 
-OFTEN = {"OTEL_METRIC_EXPORT_INTERVAL": "100"}
+# The specification takes a filter's name in any case, and the SDK raises on this one.
+OFTEN = {"OTEL_METRIC_EXPORT_INTERVAL": "100", "OTEL_METRICS_EXEMPLAR_FILTER": "ALWAYS_ON"}
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
