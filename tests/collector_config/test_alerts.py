@@ -8,7 +8,16 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from raylog_otel.schema import DATADOG_STATUS, Attr, Event, Source, Tag, loki_label, names
+from raylog_otel.schema import (
+    DATADOG_ARRIVAL,
+    DATADOG_STATUS,
+    Attr,
+    Event,
+    Source,
+    Tag,
+    loki_label,
+    names,
+)
 from tests.support.commands import raylog_otel
 from tests.support.components import CONFIGS
 
@@ -219,6 +228,12 @@ def test_the_dashboard_uses_only_the_schemas_names():
     assert used - names_of("loki") == set()
 
 
+OF_VENDORS = {
+    *(DATADOG_ARRIVAL, DATADOG_STATUS, "otel.severity_number", "otel.timestamp"),
+    "gcp.project_id",
+}
+
+
 def collector_settings():
     paths = (p for p in CONFIGS.rglob("*.yaml") if str(p.relative_to(CONFIGS)) not in GENERATED)
     return "\n".join(path.read_text() for path in paths)
@@ -227,7 +242,7 @@ def collector_settings():
 @pytest.mark.parametrize(
     ("place", "known"),
     [
-        (r'attributes\["([^"]+)"\]', {*ATTRIBUTES, DATADOG_STATUS, "gcp.project_id"}),
+        (r'attributes\["([^"]+)"\]', {*ATTRIBUTES, *OF_VENDORS}),
         (r"(?:keep_keys|delete_key)\(\w+\.(?:attributes|cache), ([^)]+)\)", ATTRIBUTES),
         (r"attributes: \[([^\]]+)\]", ATTRIBUTES),
         (r"VL-Stream-Fields: (.+)", ATTRIBUTES),
