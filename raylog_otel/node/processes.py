@@ -50,6 +50,12 @@ def arguments(pid: int) -> list[str]:
     return _read(pid, "cmdline").split("\0")
 
 
+def parent(pid: int) -> int:
+    """0 if the process has gone."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return int(fields[1]) if fields else 0
+
+
 def environ(pid: int) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0") if entry)
     return {variable: value for variable, _, value in pairs}
@@ -92,8 +98,8 @@ class Raylet:
 
 def running_raylets() -> list[Raylet]:
     """Oldest first."""
-    found = (_raylet(pid) for pid in pids() if name(pid) == "raylet")
-    return sorted(filter(None, found), key=lambda raylet: raylet.process.start_ticks)
+    found = (raylet(pid) for pid in pids() if name(pid) == "raylet")
+    return sorted(filter(None, found), key=lambda each: each.process.start_ticks)
 
 
 def marked_raylet(mark: str) -> Raylet | None:
@@ -108,7 +114,7 @@ def marked_processes(mark: str) -> list[Process]:
     return list(filter(None, map(Process.find, marked)))
 
 
-def _raylet(pid: int) -> Raylet | None:
+def raylet(pid: int) -> Raylet | None:
     pairs = (argument.partition("=") for argument in arguments(pid)[1:])
     flags = {flag.lstrip("-").replace("-", "_"): value for flag, _, value in pairs}
     process = Process.find(pid)

@@ -20,7 +20,7 @@ _NAMING_S = 60.0
 
 
 def follow_folder(emitter: Emitter, session_dir: Path) -> int:
-    watch = _Watch(emitter, session_dir)
+    watch = Watch(emitter, session_dir)
 
     def update() -> bool:
         watch.update(time.monotonic())
@@ -43,7 +43,7 @@ def follow_sessions(emitter: Emitter, root: Path) -> int:
     return _stop(emitter, list(finder.watches.values()))
 
 
-def _stop(emitter: Emitter, watches: list["_Watch"]) -> int:
+def _stop(emitter: Emitter, watches: list["Watch"]) -> int:
     def count_running() -> int:
         for watch in watches:
             watch.look(time.monotonic())
@@ -64,7 +64,7 @@ def _stop(emitter: Emitter, watches: list["_Watch"]) -> int:
     return 0
 
 
-class _Watch:
+class Watch:
     """A session folder, and the comings and goings of the node that writes it."""
 
     def __init__(self, emitter: Emitter, session_dir: Path) -> None:
@@ -141,7 +141,7 @@ class _SessionFinder:
 
     def __init__(self, emitter: Emitter, root: Path) -> None:
         self._emitter, self._root = emitter, root
-        self.watches: dict[Path, _Watch] = {}
+        self.watches: dict[Path, Watch] = {}
         self._began_ns = time.time_ns()
         self._dropped_ns: dict[Path, int] = {}
         self._leaving: dict[Path, PendingFlush] = {}
@@ -191,7 +191,7 @@ class _SessionFinder:
     def _take_up(self, session_dir: Path) -> None:
         self._emitter.leftovers.give_up(session_dir)
         try:
-            watch = _Watch(self._emitter, session_dir)
+            watch = Watch(self._emitter, session_dir)
         except LockTaken as refusal:
             if session_dir not in self._served:
                 log.warning("leaving %s alone: %s", session_dir, refusal)
