@@ -143,6 +143,11 @@ def _of_driver_log(submission_id: str, index: OwnerIndex) -> Owner:
     return owner._replace(question=awaiting("driver of", submission_id, *stage))
 
 
+def job_of(worker: Worker, index: OwnerIndex) -> str:
+    """For a replica of Serve, that is the job that deployed it."""
+    return _of_serve_worker(worker, index).job_id if is_of_serve(worker) else worker.job_id
+
+
 def is_of_serve(worker: Worker) -> bool:
     return bool(worker.name and worker.name.startswith(libraries.SERVE_ACTORS))
 

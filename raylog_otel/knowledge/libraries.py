@@ -47,6 +47,7 @@ DEPLOYING = re.compile(
 BUILDING = re.compile(
     rb"(?:Importing and building|Deploying new) app '(?P<application>%b)'" % _NAME
 )
+REPLICA_START_WORDS = "Starting Replica"
 REPLICA_STARTS = re.compile(
     rb"Starting %bdeployment='(?P<deployment>%b)', app='(?P<application>%b)'"
     % (_REPLICA, _NAME, _NAME)
@@ -55,7 +56,12 @@ REPLICA_RUNS = re.compile(
     rb"%b.{0,700}? started successfully on node '(?P<node>[0-9a-f]{56})'"
     rb".{0,40}?PID: (?P<pid>\d{1,9})" % _REPLICA
 )
-CONTROLLER_LITERALS = (b"Deploying new", b"building app", b"Starting Replica", b"successfully on")
+CONTROLLER_LITERALS = (
+    b"Deploying new",
+    b"building app",
+    REPLICA_START_WORDS.encode(),
+    b"successfully on",
+)
 # What `serve.run` writes in the driver's log as it returns, or as it raises.
 DEPLOYED = re.compile(
     rb"Application '(?P<ready>%b)' is ready"
