@@ -1,123 +1,128 @@
 """`raylog-otel jobs`: one row a job, and the time that went into their environments."""
 
 import argparse
+import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
 
-from raylog_otel.cli import sources, terminal
-from raylog_otel.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal, counted, span
+from raylog_otel import schema
+from raylog_otel.cli import job_rows, sources, terminal
+from raylog_otel.cli.job_rows import Row
+from raylog_otel.cli.terminal import BOLD, Terminal, counted, span
 from raylog_otel.diagnose.diagnosis import diagnose
-from raylog_otel.diagnose.explanation import Diagnosis
-from raylog_otel.diagnose.job import Job
+from raylog_otel.diagnose.history import History
+from raylog_otel.diagnose.job import Job, JobRecords
+from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.query import job_records, setup_time
 from raylog_otel.query.catalog import Catalog
 from raylog_otel.query.setup_time import Environment
 from raylog_otel.query.store import Query, Store
+from raylog_otel.records import rfc3339
 from raylog_otel.rules import failure_table
-from raylog_otel.schema import Attr, Cause, Event, JobState
+from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
 
 _EPILOG = """\
-SET-UP is how long the job waited for environments. CACHE is `hit` if no node had to install one.
+SILENT is the time since a running job's last output. SET-UP is how long the job waited for
+environments. CACHE is `hit` if no node had to install one.
 
 examples:
   raylog-otel jobs                                            from this node's files
+  raylog-otel jobs --owner ana --state pending,running
   raylog-otel jobs --session-dir head --session-dir worker
   raylog-otel jobs --from http://loki:3100 --header 'X-Scope-OrgID: ml' --since 1d
 
 exit codes: 0 listed, 2 a wrong setting, 3 the records cannot be read"""
 
-_HEADINGS = (
-    "SUBMISSION",
-    "JOB",
-    "STATE",
-    "STARTED",
-    "DURATION",
-    "NODES",
-    "SET-UP",
-    "CACHE",
-    "CAUSE",
-)
-_COLOURS = {JobState.SUCCEEDED: GREEN, JobState.FAILED: RED, JobState.RUNNING: YELLOW}
-_MOST_ENVIRONMENTS, _SUMMARY_WIDTH = 5, 100
-
-
-@dataclass(frozen=True, slots=True)
-class _Row:
-    job: Job
-    diagnosis: Diagnosis
-    setup_s: float | None
-    cache_hit: bool | None
+_MOST_ENVIRONMENTS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser, _EPILOG, "only jobs with records since")
+    sources.add_arguments(parser, _EPILOG, "only jobs that ran or waited since")
     sources.add_rules_argument(parser)
+    add = parser.add_argument_group("filters (repeat one for either value)").add_argument
+    add("--owner", action="append", type=sources.text, help="in any letter case; * for any text")
+    add("--name", action="append", type=sources.text, help="likewise; the id, if it has no name")
+    for flag, group in (("--state", JobState), ("--cause", Cause)):
+        choices = schema.names(group)
+        add(flag, action="extend", type=_some_of(choices), help=", ".join(choices).lower())
+    add("--node", action="append", type=sources.text, help="an id's start, a host, pod or `head`")
 
 
 def run(args: argparse.Namespace) -> int:
     table = failure_table(sources.rules_file(args))
+    is_filtered = any((args.owner, args.name, args.state, args.cause, args.node))
 
     def tell(store: Store) -> None:
         catalog = Catalog(store, args.since, args.cluster)
-        jobs = catalog.jobs()
+        every = catalog.jobs()
+        jobs = [job for job in every if _fits(job, catalog, args)]
         records = job_records.read(store, catalog, jobs, table)
-        rows = [
-            _Row(
-                job,
-                diagnose(records.pop(job), table),
-                setup_time.waited_s(job),
-                setup_time.was_cached(job),
-            )
-            for job in jobs
-        ]
-        environments = setup_time.environments(jobs, catalog.setups)
+        rows = [_row(records.pop(job), table) for job in jobs]
+        rows = [row for row in rows if not args.cause or row.diagnosis.cause in args.cause]
+        jobs = [row.job for row in rows]
+        own_setups = {id(each): each for job in jobs for each in job.setups}
+        setups = list(own_setups.values()) if is_filtered else catalog.setups
+        environments = setup_time.environments(jobs, setups)
         if args.json:
             print(terminal.as_json(_as_json(rows, environments, store.gaps())))
         elif rows:
             screen = Terminal()
-            print(*_table(rows, screen), "", *_summary(rows, environments, screen), sep="\n")
+            lines = job_rows.lines(rows, screen, time.time_ns())
+            print(*lines, "", *_summary(rows, environments, screen), sep="\n")
         else:
-            terminal.notice("found no jobs")
+            terminal.notice(
+                f"the filters keep none of {counted(len(every), 'job')}"
+                if every
+                else "found no jobs"
+            )
         sources.tell_gaps(store)
 
     ends = Event.JOB_STARTED, Event.JOB_FINISHED, Event.JOB_FAILED
     return sources.answer(args, tell, Query().where(Attr.EVENT, *ends))
 
 
-def _table(rows: list[_Row], screen: Terminal) -> Iterator[str]:
-    cells = [[(heading, BOLD) for heading in _HEADINGS], *map(_cells, rows)]
-    if len({row.job.scope for row in rows}) > 1:
-        scopes = [("CLUSTER", BOLD), *((str(row.job.scope) or "-", DIM) for row in rows)]
-        cells = [[*row, scope] for row, scope in zip(cells, scopes, strict=True)]
-    summaries = ["SUMMARY", *(_summary_of(row.diagnosis) for row in rows)]
-    styles = [BOLD, *[""] * len(rows)]
-    return screen.table(
-        [[*row, (text, style)] for row, text, style in zip(cells, summaries, styles, strict=True)]
+def _some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    by_lower = {each.lower(): each for each in choices}
+
+    def read(typed: str) -> list[str]:
+        words = [word.strip().lower() for word in typed.split(",")]
+        if wrong := [word for word in words if word not in by_lower]:
+            raise argparse.ArgumentTypeError(f"{wrong[0]!r} is not one of {', '.join(by_lower)}")
+        return [by_lower[word] for word in words]
+
+    return read
+
+
+def _fits(job: Job, catalog: Catalog, args: argparse.Namespace) -> bool:
+    """By all that is known before a diagnosis, so that none is read for a job left out."""
+    nodes = (
+        catalog.nodes[each].fields if each in catalog.nodes else {Tag.NODE_ID: each}
+        for each in job.node_ids
+    )
+    return (
+        (not args.owner or _is_like(job.owner, args.owner))
+        and (not args.name or _is_like(job.given_name or job.name, args.name))
+        and (not args.state or job.state in args.state)
+        and (not args.node or any(Query().on_nodes(args.node).fits_fields(0, e) for e in nodes))
     )
 
 
-def _summary_of(diagnosis: Diagnosis) -> str:
-    return terminal.shortened(diagnosis.summary, _SUMMARY_WIDTH) if diagnosis.fingerprint else ""
+def _is_like(value: str, patterns: Sequence[str]) -> bool:
+    """Only `*` and `?` are special, since names often have brackets."""
+    folded = (each.casefold().replace("[", "[[]") for each in patterns)
+    return bool(value) and any(fnmatchcase(value.casefold(), each) for each in folded)
 
 
-def _cells(row: _Row) -> list[tuple[str, str]]:
-    job, has_failed = row.job, row.job.state == JobState.FAILED
-    is_blamed = has_failed or row.diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
-    return [
-        (job.submission_id or "-", ""),
-        (job.job_id or "-", DIM),
-        (job.state, _COLOURS.get(job.state, "")),
-        (terminal.clock(job.started)[5:] if job.started else "-", DIM),
-        (span(job.duration_s), ""),
-        (str(len(job.node_ids) or "-"), ""),
-        (span(row.setup_s), ""),
-        ({True: "hit", False: "miss", None: "-"}[row.cache_hit], ""),
-        (row.diagnosis.cause, RED) if is_blamed else ("-", ""),
-    ]
+def _row(records: JobRecords, table: FailureTable) -> Row:
+    job = records.job
+    last_output = History(records, table).last_output_time if job.is_active else 0
+    setup = setup_time.waited_s(job), setup_time.was_cached(job)
+    return Row(job, diagnose(records, table), *setup, last_output)
 
 
-def _summary(rows: list[_Row], environments: list[Environment], screen: Terminal) -> Iterator[str]:
+def _summary(rows: list[Row], environments: list[Environment], screen: Terminal) -> Iterator[str]:
     states = Counter(row.job.state.lower() for row in rows)
     listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     yield screen.paint(f"{counted(len(rows), 'job')}: {listed}.")
@@ -141,18 +146,19 @@ def _summary(rows: list[_Row], environments: list[Environment], screen: Terminal
         yield f"and {len(rest):,} more, which took {span(sum(each.install_s for each in rest))}"
 
 
-def _totals(rows: list[_Row]) -> tuple[float, int, int]:
+def _totals(rows: list[Row]) -> tuple[float, int, int]:
     caches = Counter(row.cache_hit for row in rows)
     return round(sum(row.setup_s or 0 for row in rows), 3), caches[True], caches[False]
 
 
-def _as_json(rows: list[_Row], environments: list[Environment], gaps: list[str]) -> object:
+def _as_json(rows: list[Row], environments: list[Environment], gaps: list[str]) -> object:
     waited_s, hits, misses = _totals(rows)
     return {
         "jobs": [
             {
                 **sources.identity(row.job),
                 "duration_s": row.job.duration_s,
+                "last_output": rfc3339(row.last_output) if row.last_output else None,
                 "nodes": sorted(row.job.node_ids),
                 "setup_s": row.setup_s,
                 "cache_hit": row.cache_hit,

@@ -43,13 +43,19 @@ class Job:
     metadata: dict[str, str] = field(default_factory=dict)
 
     def learn_info(self, entry: Entry) -> None:
-        """Takes what one of its records says of it. A record may have been sent before that."""
-        self.given_name = entry.get(Tag.JOB_NAME) or self.given_name
-        self.owner = entry.get(Tag.JOB_OWNER) or self.owner
-        self.entrypoint = entry.get(Attr.ENTRYPOINT) or self.entrypoint
+        """Takes what one of its records adds. One may have been sent before the GCS answered."""
+        self.given_name = self.given_name or entry.get(Tag.JOB_NAME)
+        self.owner = self.owner or entry.get(Tag.JOB_OWNER)
+        self.entrypoint = self.entrypoint or entry.get(Attr.ENTRYPOINT)
         for key, value in entry.fields.items():
             if key.startswith(METADATA_PREFIX):
-                self.metadata[key.removeprefix(METADATA_PREFIX)] = value
+                self.metadata.setdefault(key.removeprefix(METADATA_PREFIX), value)
+
+    def start_anew(self) -> None:
+        """Forgets an earlier job that had this submission id, and was deleted."""
+        self.end = self.exit = self.exit_code = None
+        self.incidents, self.setups, self.was_started = [], [], False
+        self.given_name, self.owner, self.entrypoint, self.metadata = "", "", "", {}
 
     @property
     def job_id(self) -> str:
@@ -73,7 +79,9 @@ class Job:
             return self.end.get(Attr.STATUS) or self.end.get(DATADOG_STATUS) or JobState.ENDED
         if self.exit_code is not None:
             return JobState.FAILED if self.exit_code else JobState.SUCCEEDED
-        return JobState.RUNNING if self.start else JobState.UNKNOWN
+        if not self.start:
+            return JobState.UNKNOWN
+        return JobState.RUNNING if self.has_run else JobState.PENDING
 
     @property
     def is_active(self) -> bool:

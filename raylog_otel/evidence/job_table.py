@@ -77,7 +77,9 @@ class JobTable:
         self._looked_for: Recent[tuple[str, int], None] = Recent(1000)
         folder = StateFolder(session_dir, settings.state_dir)
         self._own_folder = folder.node(node.node_id) if live and not settings.once else None
-        for saved in sorted(state.saved_jobs(folder), key=lambda each: each.checked):
+        # A copy that is shipped with a state of its own still has that of its node's emitter.
+        found = (e for each in {folder, StateFolder(session_dir)} for e in state.saved_jobs(each))
+        for saved in sorted(found, key=lambda each: each.checked):
             self._load(saved)
 
     def must_wait(

@@ -293,8 +293,7 @@ def save_exec_job(
 ) -> None:
     """Says what the GCS would of a submitted job. Call it before the job's first line is written.
 
-    The file is beside the logs and as readable as they are, since the emitter may be another
-    user's and have its state elsewhere. Raises OSError.
+    The file is beside the logs, since the emitter may have its state elsewhere. Raises OSError.
     """
     content = {"version": JOBS_VERSION, "entrypoint": entrypoint, "metadata": dict(metadata)}
     _exec_file(session_dir, submission_id).write_text(json.dumps(content))

@@ -1,17 +1,20 @@
 """Finds the jobs among the records, and joins each one's ids, events and nodes."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import timezone
 
 from raylog_otel.attribute.index import Jobs
 from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import exec_jobs, files, messages
+from raylog_otel.parse.timestamps import name_time
 from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
-from raylog_otel.schema import Attr, Event, JobState, Source, Tag
+from raylog_otel.records import DAY, ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
+from raylog_otel.schema import FILE_SOURCES, Attr, Event, JobState, Source, Tag
 
 _ENDS = (Event.JOB_FINISHED, Event.JOB_FAILED)
 _SETUPS = (Event.ENV_READY, Event.ENV_FAILED)
@@ -24,11 +27,12 @@ _JOB_QUERIES = (
     Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER, Source.SYSTEM),
-    Query(min_severity=FATAL).where(Attr.FILE, files.raylet_log(0)),
+    Query(min_severity=FATAL).where_any(Match(Attr.FILE, ("raylet.",), prefix=True)),
     Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
     Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
 )
+_FINGERPRINT = re.compile("[0-9a-f]{12}")
 _TIMEOUT_NOTICED_WITHIN = 30 * SECOND
 _FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten minutes.
 
@@ -42,13 +46,14 @@ class NoSuchJob(Exception):
 
 
 class Catalog:
-    """The jobs in a store."""
+    """The jobs in a store. With `since`, those that were there after it, each with all its past."""
 
     def __init__(self, store: Store, since: int = 0, cluster: str = "") -> None:
         self._store, self._since, self._cluster = store, since, cluster
         self._by_submission: dict[tuple[Scope, str], Job] = {}
         self._by_job_id: dict[tuple[Scope, str], Job] = {}
         self._clusters: dict[str, set[str]] = defaultdict(set)  # Their names, by session.
+        self._exec_sessions: dict[str, Entry] = {}  # A record of each such job's last session.
         self.nodes: dict[str, Entry] = {}
         self._by_hash: dict[tuple[Scope, str], list[Entry]] = defaultdict(list)
         self._start_timeouts: list[Entry] = []
@@ -56,7 +61,8 @@ class Catalog:
         self.setups: list[Entry] = []
         self.node_losses: list[Entry] = []
         self.all_jobs: list[Job] = []
-        found = store.read([replace(query, since=since) for query in _JOB_QUERIES])
+        span = _of_sessions_since(store, since) if since else Query()
+        found = store.read([_narrowed(each, span) for each in _JOB_QUERIES]) if span else ()
         self._job_records = [
             entry._replace(body="") if entry.event == Event.ENV_READY else entry for entry in found
         ]
@@ -65,18 +71,23 @@ class Catalog:
 
     def jobs(self) -> list[Job]:
         """All of them, oldest first. A catalog answers this or `find`, once."""
-        return self._build(self._store.placements(Query(since=self._since)))
+        jobs = self._build(self._store.placements(Query(since=self._since)))
+        self._add_earlier_nodes(jobs)
+        return jobs
 
     def find(self, name: str) -> Job:
-        """By its submission id, or else its job id. Raises NoSuchJob."""
+        """By its submission id, its job id, or its failure's fingerprint. Raises NoSuchJob."""
+        name, scope = self._latest_with_fingerprint(name) or (name, None)
         known = [job for job in self._by_submission.values() if _is_called(job, name)]
         submission_ids = {name, *(job.submission_id for job in known)}
         job_ids = {name.lower(), *(job_id for job in known for job_id in job.job_ids)}
         either = Match(Tag.SUBMISSION_ID, tuple(submission_ids)), Match(Tag.JOB_ID, tuple(job_ids))
-        jobs = self._build(self._store.placements(Query(since=self._since).where_any(*either)))
-        found = [job for job in jobs if _is_called(job, name)]
+        wanted = self._while_running(Query(since=self._since).where_any(*either))
+        jobs = self._build(self._store.placements(wanted))
+        found = [job for job in jobs if _is_called(job, name) and scope in (None, job.scope)]
         found = [job for job in found if job.submission_id == name] or found
         if len(found) == 1:
+            self._add_earlier_nodes(found)
             return found[0]
         if found:
             message = f"{len(found)} jobs are called {name!r}: pick one with --cluster"
@@ -84,11 +95,40 @@ class Catalog:
         raise NoSuchJob(f"found no job {name!r}", _near(name, jobs), ambiguous=False)
 
     def scope(self, entry: Entry) -> Scope:
+        """A job of `exec` may begin before any session, and go through several."""
+        entry = self._exec_sessions.get(entry.get(Tag.SUBMISSION_ID), entry)
         session = entry.get(Tag.SESSION)
         names = self._clusters[session] if session else set()
         return Scope(entry.get(Tag.CLUSTER) or (min(names) if len(names) == 1 else ""), session)
 
+    def _latest_with_fingerprint(self, text: str) -> tuple[str, Scope] | None:
+        """An alert that stands for many jobs can name only this. A submission id beats it."""
+        is_an_id = any(each.get(Tag.SUBMISSION_ID) == text for each in self._job_records)
+        if is_an_id or not _FINGERPRINT.fullmatch(text):
+            return None
+        query = Query(since=self._since).where(Attr.FAILURE_FINGERPRINT, text)
+        ends = [each for each in self._store.read([query]) if self._is_chosen(self.scope(each))]
+        if not ends:
+            return None
+        return ends[-1].get(Tag.SUBMISSION_ID) or ends[-1].get(Tag.JOB_ID), self.scope(ends[-1])
+
+    def _while_running(self, query: Query) -> Query:
+        """A day more on each side, since stamps that were read in the wrong zone are hours off."""
+        own = [each for each in self._job_records if query.fits_fields(0, each.fields)]
+        starts = sum(each.event == Event.JOB_STARTED for each in own)
+        if not starts:
+            return query
+        has_ended = sum(each.event in _ENDS for each in own) >= starts
+        since = max(query.since, own[0].time - DAY)
+        until = max(own[-1].time, since) + DAY if has_ended else 0
+        return replace(query, since=since, until=until)
+
     def _learn_ids(self, entries: list[Entry]) -> None:
+        self._exec_sessions = {
+            each.get(Tag.SUBMISSION_ID): each
+            for each in entries
+            if each.get(Tag.SESSION) and exec_jobs.is_id(each.get(Tag.SUBMISSION_ID))
+        } | self._exec_sessions
         for entry in entries:
             self._clusters[entry.get(Tag.SESSION)].update(filter(None, [entry.get(Tag.CLUSTER)]))
             self.nodes[entry.get(Tag.NODE_ID)] = entry
@@ -98,13 +138,18 @@ class Catalog:
 
     def _build(self, placements: list[Entry]) -> list[Job]:
         self._learn_ids(placements)
+        recent = set()
         for entry in self._job_records:
             self._file(entry)
             if job := self._job_of(entry):
                 job.learn_info(entry)
+                recent.update([job] if entry.time >= self._since else [])
         for entry in placements:
             if job := self._job_of(entry):
                 job.node_ids.add(entry.get(Tag.NODE_ID))
+                recent.add(job)
+                if not job.entrypoint:  # Else its events say it, and for this use of its id.
+                    job.learn_info(entry)
         jobs = dict.fromkeys([*self._by_submission.values(), *self._by_job_id.values()])
         self.all_jobs = list(jobs)
         for timeout in self._start_timeouts:
@@ -114,15 +159,33 @@ class Catalog:
             job.setups += self._shared_setups(job)
             job.node_ids |= {each.get(Tag.NODE_ID) for each in job.failed_setups}
             job.node_ids.discard("")
-        chosen = (job for job in jobs if self._is_chosen(job.scope))
+        chosen = [
+            job for job in jobs if self._is_chosen(job.scope) and (job in recent or job.is_active)
+        ]
+        own = {id(each) for job in chosen for each in job.setups}
+        self.setups = [each for each in self.setups if each.time >= self._since or id(each) in own]
         return sorted(chosen, key=lambda job: (job.started or 0, job.scope, job.name))
+
+    def _add_earlier_nodes(self, jobs: list[Job]) -> None:
+        """Those that the jobs had left before `since`. One may have died under its job."""
+        starts = {job: job.started for job in jobs if job.started and job.started < self._since}
+        if not starts:
+            return
+        query = Query(since=min(starts.values()), until=self._since).where_any(
+            Match(Tag.SUBMISSION_ID, tuple(filter(None, (job.submission_id for job in starts)))),
+            Match(Tag.JOB_ID, tuple(each for job in starts for each in job.job_ids)),
+        )
+        for entry in self._store.placements(query):
+            if (job := self._job_of(entry)) and (node_id := entry.get(Tag.NODE_ID)):
+                job.node_ids.add(node_id)
+                self.nodes.setdefault(node_id, entry)
 
     def _is_chosen(self, scope: Scope) -> bool:
         return not self._cluster or scope.is_called(self._cluster)
 
     def _link(self, entry: Entry) -> None:
         job, job_id = self._job_of(entry), entry.get(Tag.JOB_ID)
-        if job and job_id not in job.job_ids:
+        if job and job_id not in job.job_ids and job.scope.session == entry.get(Tag.SESSION):
             job.job_ids.append(job_id)
             self._by_job_id[job.scope, job_id] = job
 
@@ -170,15 +233,17 @@ class Catalog:
                 self._start_timeouts.append(entry)
             elif entry.body.startswith(messages.GCS_LOST) and file.startswith("raylet."):
                 self._without_gcs.append(entry)
-            elif file == files.raylet_log(0) and entry.severity >= FATAL:
+            elif files.RAYLET_LOG.fullmatch(file) and entry.severity >= FATAL:
                 self.node_losses.append(entry)
         elif event == Event.JOB_STARTED:
-            if job.end:  # The id was deleted, and is used again.
-                job.end = job.exit = job.exit_code = None
-                job.incidents, job.setups, job.was_started = [], [], False
+            if job.end:
+                job.start_anew()
             job.start = entry
+            job.was_started |= exec_jobs.is_id(job.submission_id)
         elif event in _ENDS:
             job.end = entry
+            if re.fullmatch(r"-?\d{1,3}", exit_code := entry.get(Attr.EXIT_CODE)):
+                job.exit, job.exit_code = entry, int(exit_code)
         elif event in _SETUPS:
             job.setups.append(entry)
         elif event in _INCIDENTS:
@@ -236,7 +301,11 @@ def tagged(job: Job, query: Query) -> Query:
     ids = Query().where_any(
         Match(Tag.SUBMISSION_ID, submission_ids), Match(Tag.JOB_ID, tuple(job.job_ids))
     )
-    return within(job.scope, replace(query, clauses=ids.clauses + query.clauses))
+    query = replace(query, clauses=ids.clauses + query.clauses)
+    if exec_jobs.is_id(job.submission_id) and job.scope.session:  # Its id holds in any session.
+        here = Match(Tag.SESSION, (job.scope.session,))
+        return query.where_any(Match(Tag.SUBMISSION_ID, submission_ids), here)
+    return within(job.scope, query)
 
 
 def queries_of(job: Job, query: Query) -> list[Query]:
@@ -258,6 +327,24 @@ def within(scope: Scope, query: Query) -> Query:
     # The name of a cluster may be set on only some of its nodes.
     query = query.where(Tag.CLUSTER, scope.cluster, "") if scope.cluster else query
     return query.where(Tag.SESSION, scope.session) if scope.session else query
+
+
+def _of_sessions_since(store: Store, since: int) -> Query | None:
+    """For all of the life of each session that has records since then. None if there is none."""
+    signs = Match(Attr.SOURCE, FILE_SOURCES), Match(Attr.EVENT, (Event.HEARTBEAT,))
+    latest = Query(since=since, last=1, per=Tag.SESSION, needs_diagnoses=False).where_any(*signs)
+    sessions = {each.get(Tag.SESSION) for each in store.read([latest])}
+    if not sessions:
+        return None
+    named = map(files.SESSION_NAME.fullmatch, sessions)
+    first = min(name_time(each["stamp"], timezone.utc) if each else 0 for each in named)
+    # A session's name is in its head's zone. Kubernetes' records name no session.
+    return Query(since=max(min(first - DAY, since), 0)).where(Tag.SESSION, *sorted({*sessions, ""}))
+
+
+def _narrowed(query: Query, span: Query) -> Query:
+    clauses = query.clauses + span.clauses
+    return replace(query, clauses=clauses, since=span.since, needs_diagnoses=False)
 
 
 def _as_failed_end(entry: Entry) -> Entry:

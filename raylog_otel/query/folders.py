@@ -13,15 +13,15 @@ from itertools import chain, starmap
 from pathlib import Path
 
 from raylog_otel.config import Settings
-from raylog_otel.knowledge import files, messages
-from raylog_otel.node import sessions, state
+from raylog_otel.knowledge import exec_jobs, files, messages
+from raylog_otel.node import exec_folders, sessions, state
 from raylog_otel.node.finder import NodeFinder
 from raylog_otel.node.node_files import zone_of
 from raylog_otel.pipeline import Pipeline
 from raylog_otel.query.record_filter import RecordFilter, as_fields
 from raylog_otel.query.store import PLACEMENT_FIELDS, WORK_SOURCES, Query, StoreError
 from raylog_otel.records import CHUNK_BYTES, Batch, Chunk, Entry, Mark, Record
-from raylog_otel.schema import Attr, Source, Tag
+from raylog_otel.schema import Attr, Event, Source, Tag
 from raylog_otel.tail.files import Log
 from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tailer import Tailer
@@ -29,8 +29,16 @@ from raylog_otel.tail.tailer import Tailer
 _LINE_END_BYTES = 2
 _FOLLOW_PAUSE_S = 0.1
 _HOW_TO_ADD = "add --session-dir for each node, or read the backend with --from URL"
-
-
+# What the events that get a diagnosis look like without it.
+_FAILURE_EVENTS = [
+    {
+        Attr.SOURCE: Source.EVENT,
+        Attr.EVENT: Event.JOB_FAILED,
+        Attr.FILE: name,
+        Attr.FAILURE_KIND: "",
+    }
+    for name in (files.describe(files.JOB_EVENTS).name, exec_jobs.events_log(""))
+]
 _SETTLED_S = 5.0  # A log that has been quiet for this long has nothing left to wait for.
 # A failure is an event in the first file that shows it, and should be so where it happened.
 _READ_ORDER = {files.Kind.TPU: 0, files.Kind.WORKER: 1}
@@ -48,6 +56,7 @@ class FolderReader:
         self._finder = NodeFinder(session_dir, settings, zone=zone)
         nodes = self._finder.nodes
         tpu_dir = sessions.tpu_dir(session_dir, settings, self._finder.raylet(nodes.own.node_id))
+        settings = replace(settings, once=True)  # So the stages save nothing in the state folder.
         self._pipeline = Pipeline(session_dir, tpu_dir, settings, nodes, live=live, zone=zone)
         self._tailer = Tailer(
             self._pipeline.folders,
@@ -65,6 +74,12 @@ class FolderReader:
     @property
     def unreadable(self) -> dict[str, str]:
         return self._tailer.unreadable
+
+    def prepare(self, queries: Sequence[Query]) -> None:
+        """Failed jobs are diagnosed for their events only if some query would show the result."""
+        self._pipeline.diagnoses_failures = any(
+            query.needs_diagnoses and any(map(query.may_fit, _FAILURE_EVENTS)) for query in queries
+        )
 
     def batches(self, left_out: Container[str] = ()) -> Iterator[Batch]:
         """Those of all that was written since the last call, but for the logs `left_out`."""
@@ -145,7 +160,7 @@ class Folders:
     def __init__(self, folders: Sequence[Settings]) -> None:
         self._folders = {sessions.locate(settings): settings for settings in folders}
         self._ids = _JobIdIndex()
-        self._placements: set[tuple[str, ...]] = set()
+        self._placements: dict[tuple[str, ...], tuple[int, int]] = {}  # Their first and last times.
         self._workers: dict[str, set[tuple[str, ...]]] = defaultdict(set)  # Tags, by log.
         self._registered: set[str] = set()
         self._node_ids: set[str] = set()
@@ -169,7 +184,11 @@ class Folders:
 
     def placements(self, query: Query) -> list[Entry]:
         """As of the last `read`."""
-        seen = (dict(zip(PLACEMENT_FIELDS, row, strict=True)) for row in sorted(self._placements))
+        seen = (
+            dict(zip(PLACEMENT_FIELDS, row, strict=True))
+            for row, (first, last) in sorted(self._placements.items())
+            if query.since <= last and first < (query.until or first + 1)
+        )
         return [Entry(0, "", 0, fields) for fields in seen if query.fits_fields(0, fields)]
 
     def with_file_times(self, entries: list[Entry]) -> list[Entry]:
@@ -187,6 +206,8 @@ class Folders:
 
     def gaps(self) -> list[str]:
         gaps = [f"{path} {reason}" for path, reason in sorted(self._unreadable.items())]
+        if all(map(exec_folders.is_job_folder, self._folders)):
+            return gaps  # The job has used no Ray session here.
         if not any(os.path.exists(folder / "logs" / files.GCS_LOG) for folder in self._folders):
             gaps.append(
                 "the head's logs were not read, and only they name every job and how it ended: "
@@ -224,6 +245,7 @@ class Folders:
         try:
             with closing(RecordFilter(queries)) as matching:
                 for reader in readers:
+                    reader.prepare(queries)
                     for batch in chain(reader.batches(left_out), reader.usage_batches(queries)):
                         fields = as_fields({**batch.resource, **batch.attributes})
                         self._learn(fields, batch.records)
@@ -247,7 +269,9 @@ class Folders:
             )
             self._workers[fields[Attr.FILE]].add(tags)
         if fields.get(Attr.SOURCE) in WORK_SOURCES:
-            self._placements.add(tuple(fields.get(field, "") for field in PLACEMENT_FIELDS))
+            row = tuple(fields.get(field, "") for field in PLACEMENT_FIELDS)
+            times = (*self._placements.get(row, ()), records[0].time, records[-1].time)
+            self._placements[row] = min(times), max(times)
         elif fields.get(Attr.FILE) == files.GCS_LOG:
             found = (messages.NODE_REGISTERED.match(record.body) for record in records)
             self._registered.update(each[1].decode() for each in found if each)

@@ -13,6 +13,8 @@ PLACEMENT_FIELDS = (
     Tag.SESSION,
     Tag.SUBMISSION_ID,
     Tag.JOB_ID,
+    Tag.JOB_NAME,
+    Tag.JOB_OWNER,
     Tag.NODE_ID,
     Tag.HOST,
     Tag.POD,
@@ -50,6 +52,7 @@ class Query:
     until: int = 0  # Exclusive; 0 for no end.
     last: int | None = None  # Only this many, the newest.
     per: str = ""  # With `last`: that many for each value of this field.
+    needs_diagnoses: bool = True  # On `ray.job_failed`. Folders have to work each one out.
 
     def where(self, field: str, *values: str) -> "Query":
         return self.where_any(Match(field, values))
@@ -57,6 +60,17 @@ class Query:
     def where_any(self, *matches: Match) -> "Query":
         clause = tuple(match for match in matches if match.values)
         return replace(self, clauses=(*self.clauses, clause))
+
+    def on_nodes(self, typed: Sequence[str]) -> "Query":
+        """By the start of an id, a host, a pod or a role. One may be pasted as host/id."""
+        names = tuple(name.rpartition("/")[2] or name for name in typed)
+        lower = tuple(name.lower() for name in names)
+        return self.where_any(
+            Match(Tag.NODE_ID, tuple({*names, *lower}), prefix=True),
+            Match(Tag.HOST, names),
+            Match(Tag.POD, names),
+            Match(Tag.ROLE, tuple(name for name in lower if name in ("head", "worker"))),
+        )
 
     def fits_fields(self, severity: int, fields: Mapping[str, str]) -> bool:
         return severity >= self.min_severity and all(
