@@ -37,6 +37,7 @@ class Job:
     node_ids: set[str] = field(default_factory=set)
     setups: list[Entry] = field(default_factory=list)  # The ends of its environments' set-ups.
     incidents: list[Entry] = field(default_factory=list)  # Kills, crashes and device errors.
+    replicas: set[str] = field(default_factory=set)  # Of the applications that it deployed.
     given_name: str = ""  # Its `job_name`, which other jobs may have too.
     owner: str = ""
     entrypoint: str = ""

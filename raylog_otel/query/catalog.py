@@ -10,7 +10,7 @@ from datetime import timezone
 from raylog_otel.attribute.index import Jobs
 from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
-from raylog_otel.knowledge import exec_jobs, files, messages
+from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.parse.timestamps import name_time
 from raylog_otel.query.store import Match, Query, Store
 from raylog_otel.records import DAY, ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
@@ -24,6 +24,7 @@ _JOB_QUERIES = (
     Query().where(Attr.EVENT, Event.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
     Query(text=messages.CORE_STARTS_OR_ENDS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=libraries.REPLICA_START_WORDS).where(Attr.SOURCE, Source.SERVE),
     Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER, Source.SYSTEM),
@@ -34,6 +35,7 @@ _JOB_QUERIES = (
 )
 _FINGERPRINT = re.compile("[0-9a-f]{12}")
 _TIMEOUT_NOTICED_WITHIN = 30 * SECOND
+_MOST_REPLICAS = 200  # More would make a query too long for a backend.
 _FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten minutes.
 
 
@@ -235,6 +237,8 @@ class Catalog:
                 self._without_gcs.append(entry)
             elif files.RAYLET_LOG.fullmatch(file) and entry.severity >= FATAL:
                 self.node_losses.append(entry)
+        elif not event and entry.get(Attr.REPLICA):
+            job.replicas.add(entry.get(Attr.REPLICA))
         elif event == Event.JOB_STARTED:
             if job.end:
                 job.start_anew()
@@ -309,9 +313,16 @@ def tagged(job: Job, query: Query) -> Query:
 
 
 def queries_of(job: Job, query: Query) -> list[Query]:
-    """Those too of an install that it shared, or whose node could not tell whose it was."""
+    """Those too of an install that it shared, or whose node could not tell whose it was.
+
+    The same goes for its replicas on a node that could not ask the GCS.
+    """
+    queries = [tagged(job, query)]
+    if job.replicas:
+        of_replicas = query.where(Attr.REPLICA, *sorted(job.replicas)[:_MOST_REPLICAS])
+        queries.append(within(job.scope, of_replicas.where(Tag.JOB_ID, "")))
     if not job.env_hashes:
-        return [tagged(job, query)]
+        return queries
     unowned = query.where(Attr.ENV_HASH, *sorted(job.env_hashes)).where(Tag.SUBMISSION_ID, "")
     unowned = within(job.scope, unowned.where(Tag.JOB_ID, ""))
     if job.never_ran:  # At any time: for ten minutes Ray repeats a failure with no new lines.
@@ -320,7 +331,7 @@ def queries_of(job: Job, query: Query) -> list[Query]:
     else:
         since = max(query.since, job.started or 0)
         unowned = replace(unowned, since=since, until=job.ended + SECOND if job.ended else 0)
-    return [tagged(job, query), unowned]
+    return [*queries, unowned]
 
 
 def within(scope: Scope, query: Query) -> Query:

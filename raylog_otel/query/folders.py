@@ -41,7 +41,7 @@ _FAILURE_EVENTS = [
 ]
 _SETTLED_S = 5.0  # A log that has been quiet for this long has nothing left to wait for.
 # A failure is an event in the first file that shows it, and should be so where it happened.
-_READ_ORDER = {files.Kind.TPU: 0, files.Kind.WORKER: 1}
+_READ_ORDER = {files.Kind.TPU: 0, files.Kind.WORKER: 1, files.Kind.TRAIN: 1}
 
 
 class FolderReader:
@@ -263,7 +263,7 @@ class Folders:
 
     def _learn(self, fields: Mapping[str, str], records: Sequence[Record]) -> None:
         self._ids.learn(fields)
-        if fields.get(Attr.SOURCE) == Source.WORKER:
+        if fields.get(Attr.SOURCE) == Source.WORKER and Attr.REPLICA not in fields:
             tags = tuple(
                 fields.get(field, "") for field in (Tag.SESSION, Tag.JOB_ID, Tag.SUBMISSION_ID)
             )
@@ -278,19 +278,29 @@ class Folders:
 
 
 class _JobIdIndex:
-    """Pairs job ids with submission ids, which only the files of the driver's node do."""
+    """Pairs job ids with submission ids, which only the files of the driver's node do.
+
+    It also gives a replica's records the job that the controller's lines about it have.
+    """
 
     def __init__(self) -> None:
         self._submissions: dict[tuple[str, str], str] = {}
         self._jobs: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._deployers: dict[tuple[str, str], dict[str, str]] = {}
 
     def learn(self, fields: Mapping[str, str]) -> None:
+        if Attr.REPLICA in fields and Tag.JOB_ID in fields:
+            replica = fields.get(Tag.SESSION, ""), fields[Attr.REPLICA]
+            self._deployers[replica] = {Tag.JOB_ID: fields[Tag.JOB_ID]}
         if Tag.JOB_ID in fields and Tag.SUBMISSION_ID in fields:
             session = fields.get(Tag.SESSION, "")
             self._submissions[session, fields[Tag.JOB_ID]] = fields[Tag.SUBMISSION_ID]
             self._jobs[session, fields[Tag.SUBMISSION_ID]].add(fields[Tag.JOB_ID])
 
     def complete(self, fields: Mapping[str, str]) -> Mapping[str, str]:
+        if Attr.REPLICA in fields and Tag.JOB_ID not in fields:
+            replica = fields.get(Tag.SESSION, ""), fields[Attr.REPLICA]
+            fields = {**fields, **self._deployers.get(replica, {})}
         if (Tag.JOB_ID in fields) == (Tag.SUBMISSION_ID in fields):
             return fields
         key = fields.get(Tag.SESSION, ""), fields.get(Tag.JOB_ID) or fields[Tag.SUBMISSION_ID]
