@@ -119,15 +119,7 @@ def _filters(args: argparse.Namespace) -> Query:
     if args.origin and _ALL not in args.origin:
         query = query.where(Attr.ORIGIN, *args.origin)
     if args.node:
-        # A node may be pasted as it is printed, as host/id.
-        names = tuple(name.rpartition("/")[2] or name for name in args.node)
-        lower = tuple(name.lower() for name in names)
-        query = query.where_any(
-            Match(Tag.NODE_ID, tuple({*names, *lower}), prefix=True),
-            Match(Tag.HOST, names),
-            Match(Tag.POD, names),
-            Match(Tag.ROLE, tuple(name for name in lower if name in ("head", "worker"))),
-        )
+        query = query.on_nodes(args.node)
     for name, (field, _, _) in _EXACT.items():
         if values := getattr(args, name):
             query = query.where(field, *map(str, values))
