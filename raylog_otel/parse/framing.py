@@ -398,10 +398,11 @@ def _finished(end: int) -> float:
     return math.inf
 
 
-def _writers_quiet_s(chunk: Chunk, end: int) -> float:
+def _writers_quiet_s(chunk: Chunk, whole: int, end: int) -> float:
     """One rank's last record must not hold up the others for as long as they go on printing."""
-    if end == len(chunk.data):
-        return chunk.quiet_s
+    if end == whole:
+        # A partial line may belong to the record before it, which therefore waits as long.
+        return chunk.quiet_s if whole == len(chunk.data) else 0.0
     if chunk.held_s >= LINE_WAIT_S:
         return math.inf
     written = chunk.marks[bisect_left(chunk.marks, end, key=attrgetter("end"))].time
@@ -421,10 +422,10 @@ def _frame(chunk: Chunk, group: _Group, rest: Rest | None) -> Frames:
         return group(data, _finished)
 
     whole = data.rfind(b"\n") + 1
+    quiet_s = _still_writing if full else partial(_writers_quiet_s, chunk, whole)
+    frames = group(data[:whole], quiet_s)
     if whole == len(data) and not full:
-        return group(data, partial(_writers_quiet_s, chunk))
-    # A partial line may belong to the record before it, which therefore waits as long.
-    frames = group(data[:whole], _still_writing)
+        return frames
     if frames.consumed:
         return replace(frames, wait_s=0.0)
     # The last carriage return stays, since it shows that a bar may follow.

@@ -194,10 +194,13 @@ def _quick_reader(row: Format, stamp_at: int, separator: bytes) -> Reader:
     """
     read_by_pattern = _reader(row)
     fraction_at, rest_at = stamp_at + 19, stamp_at + 23
+    width, last = len(separator), separator.rstrip()
     known_prefixes: dict[bytes, RecordFields] = {}
 
     def read(line: bytes, offset: int, clock: Clock) -> Record | None:
-        end = line.find(separator, rest_at) + len(separator)
+        end = line.find(separator, rest_at) + width
+        if end < width:  # Only a line with no message can do without the space.
+            return read_by_pattern(line, offset, clock) if line.endswith(last) else None
         fields = known_prefixes.get(line[rest_at:end])
         second = clock.get(line[stamp_at:fraction_at])
         fraction = MILLISECONDS.get(line[fraction_at:rest_at])

@@ -179,6 +179,15 @@ def test_a_silent_rank_holds_up_the_others_for_a_second(
     assert (step.consumed, bool(step.retry_s)) == (len(data) * is_sent, not is_sent)
 
 
+def test_a_silent_rank_does_not_cut_the_line_that_another_is_writing(stages):
+    data = prefixed("[rank0]: ", TRACEBACK).encode() + b"\n[rank1]: one\n[rank1]: tw"
+
+    step = stages().pipeline.process(Chunk(ERR, data, 0, (Mark(len(data), WRITTEN),), held_s=5), 0)
+
+    assert [each.body for each in unpack(step)] == [TRACEBACK, "one"]
+    assert data[step.consumed :] == b"[rank1]: tw"
+
+
 def test_a_secret_and_a_failure_are_found_among_another_ranks_lines(stages):
     secret = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ"
     leak = TRACEBACK.replace("ValueError: bad batch", f"PermissionError: bad token {secret}")
