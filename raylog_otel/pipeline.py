@@ -19,6 +19,7 @@ from raylog_otel.evidence.gcs import Gcs
 from raylog_otel.evidence.job_table import JobTable
 from raylog_otel.evidence.reader import EvidenceReader
 from raylog_otel.evidence.train_copies import Copies, TrainCopies
+from raylog_otel.evidence.trials import Trials
 from raylog_otel.knowledge import files, libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
@@ -70,6 +71,7 @@ class Pipeline:
         self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
         self._index = OwnerIndex(zone)
         self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
+        self._trials = Trials(logs_dir, self._index, live=live)
         self._masker = Masker(settings.mask, settings.mask_pattern)
         self._jobs = JobTable(
             session_dir, settings, nodes.own, self._index, self._masker, live=live
@@ -102,17 +104,21 @@ class Pipeline:
         part = self._paths.part(path)
         if part is None:
             return None
-        self._evidence.notice(path, files.describe(part.log))
+        self._evidence.notice(path, log := files.describe(part.log))
+        self._trials.notice(log)
         return None if self._paths.excludes(path, part) else part
 
     def poll_gcs(self, now: float) -> None:
+        """Keeps up with the evidence that is in no file: the GCS, and the workers' processes."""
         self._gcs.poll(self._attribution.nodes, now)
+        self._trials.poll(now)
 
     def process(self, chunk: Chunk, now: float) -> Step:
         """Reads the evidence, which is all the I/O there is, and then runs the stages."""
         log = _describe(chunk.log)
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
+            self._trials.prepare(log, self._attribution.nodes.own)
             starts = self._starts(log)
             if log.has_job_events and self.diagnoses_failures:
                 return self._with_diagnoses(log, chunk, starts, now)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -65,19 +64,15 @@ class Attribution:
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState
     ) -> Iterator[Run]:
         """The records less the markers, in runs that are in the order of their first records."""
+        index = self._index
         of_ray = origins.rays_lines(log, chunk.data, records)
+        names.name_subjects(log, chunk.data, records, state)
         for marked in marker_runs(chunk, records, state):
-            origin = origins.of_log(log, state, self._index)
-            named = names.of_log(log, state, self._index, self.nodes.own.node_id)
-            whole = Run(self.of_log(log, state), origin, named, marked)
-            for run in map(
-                partial(self._with_serve, log), self._by_owner(log, chunk, whole, state)
-            ):
-                if not of_ray:
-                    yield run
-                    continue
-                for is_rays, some in groupby(run.records, lambda each: each.offset in of_ray):
-                    yield run._replace(origin=Origin.RAY if is_rays else origin, records=list(some))
+            owner, origin = self.of_log(log, state), origins.of_log(log, state, index)
+            of_log = names.of_log(log, state, index, self.nodes.own.node_id)
+            for named, some in names.by_time(log, chunk, marked, of_log, owner, index):
+                for run in self._by_owner(log, chunk, Run(owner, origin, named, some), state):
+                    yield from _by_origin(self._with_serve(log, run), of_ray)
 
     def must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Whether a record, or the whole chunk, should wait for an answer. Asking is done here."""
@@ -179,6 +174,15 @@ class Attribution:
     @property
     def _has_gcs(self) -> bool:
         return self._live and self.nodes.own.can_ask_gcs
+
+
+def _by_origin(run: Run, of_ray: set[int]) -> list[Run]:
+    if not of_ray:
+        return [run]
+    return [
+        run._replace(origin=Origin.RAY if is_rays else run.origin, records=list(some))
+        for is_rays, some in groupby(run.records, lambda each: each.offset in of_ray)
+    ]
 
 
 def _writer(log: LogInfo, owner: Owner, nodes: SessionNodes) -> Node | None:

@@ -131,6 +131,26 @@ _WORKERS = 60_000
 
 
 @dataclass(slots=True)
+class TrialSpan:
+    """A time in which a worker certainly ran one of Tune's trials."""
+
+    name: str
+    experiment: str
+    start: int
+    end: int
+    writes: dict[str, int]  # When each stream had last been written, as the trial was first seen.
+
+
+@dataclass(slots=True)
+class Execution:
+    """One run of a dataset."""
+
+    operators: frozenset[str]
+    start: int
+    end: int = 0
+
+
+@dataclass(slots=True)
 class Worker:
     """A worker or a driver."""
 
@@ -144,6 +164,7 @@ class Worker:
     is_driver: bool = False
     pid: int = 0
     names: dict[str, Value] = field(default_factory=dict)  # Its rank and run.
+    trials: list[TrialSpan] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -151,6 +172,7 @@ class Submission:
     supervisor: Worker | None = None
     connected: int = 0  # When its last driver did.
     submitted: int = 0
+    executions: Recent[str, Execution] = field(default_factory=lambda: Recent(200))  # By dataset.
     closing_event: str | None = None  # The id of the first `Completed` event, of perhaps several.
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from raylog_otel.attribute.applications import Claim
-from raylog_otel.attribute.index import RAY_ITSELF, OwnerIndex, line_key
+from raylog_otel.attribute.index import RAY_ITSELF, Execution, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import read_wait
 from raylog_otel.knowledge import exec_jobs, files, libraries, messages
@@ -42,6 +42,7 @@ class Excerpt:
 _GCS_SEARCH = LiteralSearch(messages.GCS_LITERALS)
 _CONTROLLER_SEARCH = LiteralSearch(libraries.CONTROLLER_LITERALS)
 _DEPLOYED_SEARCH = LiteralSearch(libraries.DEPLOYED_LITERALS)
+_DATASET_SEARCH = LiteralSearch([b"plan of Dataset", b" execution f"])
 _WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 
 Reader = Callable[[Excerpt, OwnerIndex], None]
@@ -203,6 +204,19 @@ def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
         for dataset in messages.DATASET_STARTS.findall(excerpt.data):
             known = index.datasets.get(dataset, submission_id)
             index.datasets[dataset] = submission_id if known == submission_id else ""
+        _executions(excerpt, index)
+
+
+def _executions(excerpt: Excerpt, index: OwnerIndex) -> None:
+    executions = index.submission(excerpt.log.submission_id).executions
+    for time, line in excerpt.lines_with(_DATASET_SEARCH):
+        if found := libraries.PLAN.search(line):
+            operators = frozenset(map(_text, libraries.PLANNED_OPERATOR.findall(found["plan"])))
+            executions.setdefault(_text(found["dataset"]), Execution(operators, time))
+        elif (found := libraries.DATASET_ENDS.search(line)) and (
+            execution := executions.get(_text(found["dataset"]))
+        ):
+            execution.end = time
 
 
 def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:

@@ -28,7 +28,7 @@ class FileTimes:
 
     def start(self, log: LogInfo, written: int) -> int:
         """When a file that was there at `written` began, or 0. A copy is born after its lines."""
-        born = 0 if self._are_lost else _birth(self._logs_dir / log.key)
+        born = 0 if self._are_lost else birth(self._logs_dir / log.key)
         if 0 < born <= written:
             return born
         process_log = self._process_log(log)
@@ -53,7 +53,7 @@ class FileTimes:
         return None
 
 
-def _birth(path: Path) -> int:
+def birth(path: Path) -> int:
     """0 where the file system does not keep it."""
     status = ctypes.create_string_buffer(_STATX_BYTES)
     if not _statx or _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status):

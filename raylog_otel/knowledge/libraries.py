@@ -33,6 +33,59 @@ def stated_level(log: LogInfo, record: Record) -> int:
     return UNSET if severity == INFO and log.key.startswith(TRAIN_PRINTS) else severity
 
 
+# Tune.
+
+ARTIFACTS = "artifacts"  # Beside logs/.
+TRIAL_FOLDER = re.compile(
+    rf".*/(?P<session>[^/]+)/{ARTIFACTS}/(?P<folder>[^/]+/[^/]+/working_dirs/[^/]+?)"
+    r"(?:/|$| \(deleted\))"
+)
+EXPERIMENT_STATE = "*/*/driver_artifacts/experiment_state-*.json"
+NO_REUSE = b'"_reuse_actors": false'
+_ADDRESS = rb"(?P<address>[0-9a-f.:]{2,64})"
+RESULT_PROCESS = re.compile(
+    rb'"pid": (?P<pid>\d{1,9}), "hostname": "[^"]{0,255}", "node_ip": "%b"' % _ADDRESS
+)
+# Of an exception, or of an actor that died.
+ERROR_PROCESS = re.compile(
+    rb"(?:\(pid=|\tpid: )(?P<pid>\d{1,9})(?:, ip=|\n(?:\t.{0,500}\n){0,3}?\tip: )%b" % _ADDRESS
+)
+# The folder's name goes on with the trial's number, its parameters and the date.
+_TRIAL_NAME = re.compile(r".{1,200}?_(?:[0-9a-f]{5}_\d{5}|[0-9a-f]{8})(?=_\d)")
+NAMED_TRIAL = re.compile(
+    rb"Trial (?:task failed for trial )?(?!status)(?P<name>\S{1,300})"
+    rb"(?: (?:started|completed|errored|finished iteration)\b|\n)"
+)
+
+
+def trial_of_folder(path: str) -> tuple[str, str]:
+    """The experiment and the trial. A folder that the user has named gives the trial its name."""
+    experiment, _, name = path.split("/")[-3:]
+    return experiment, found[0] if (found := _TRIAL_NAME.match(name)) else name
+
+
+# Data. Ray 2.44 gives datasets no names in its logs.
+
+_OPERATOR = (
+    r"(?:(?:Read|From)[A-Z]\w{1,60}|ListFiles|MapBatches|Map|FlatMap|Filter|Project|Write|Download"
+    r"|SplitBlocks|StreamingRepartition)"
+)
+# A task is named for its operator, which may be several that are fused. An actor's repr holds it.
+OPERATOR = re.compile(rf"MapWorker\((?P<of_actor>.+)\)|{_OPERATOR}(?:(?:\(|\[|->).*)?")
+DATASET_LOG = re.compile(r"ray-data/ray-data-(?P<dataset>.+)\.log")
+_DATASET = rb"(?P<dataset>\S{1,300}_\d{1,9})\b"
+NAMED_DATASET = re.compile(rb"\b[Dd]ataset:? %b" % _DATASET)
+PLAN = re.compile(rb"Execution plan of Dataset %b: (?P<plan>.*)" % _DATASET)
+PLANNED_OPERATOR = re.compile(rb"Operator\[(.{1,500}?)\](?= -> |, |$)")
+DATASET_ENDS = re.compile(rb"Dataset %b execution (?:finished|failed)" % _DATASET)
+PROGRESS_MODULE = "logging_progress.py"
+NAMED_OPERATOR = re.compile(
+    rb'An exception was raised from a task of operator "(?P<failed>[^\n]{1,500}?)"\.'
+    rb"|(?!Total Progress)(?P<running>\S[^\n]{0,500}?): [\d.]{1,20}\w?/(?:\?|[\d.]{1,20}\w?)$"
+)
+NAMING_LITERALS = (b"Trial ", b"ataset", PROGRESS_MODULE.encode(), b"task of operator")
+
+
 # Serve. All its actors run under the id of the job that started the controller.
 
 SERVE_ACTORS = ("ServeController", "ProxyActor", "ServeReplica:")

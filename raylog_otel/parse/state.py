@@ -24,6 +24,7 @@ _KEYS = {
     "joined": "J",
     "copied": "C",
     "routes": "R",
+    "dataset": "d",
     "deployer": "D",
     "fatal_time": "f",
     "second": "w",
@@ -48,6 +49,7 @@ class ParserState:
     copied: Sequence[int] = ()  # How far into Train's `app` log its copies have come.
     # A proxy's routes, each with its application and the last change of that one's replicas.
     routes: dict[str, tuple[str, int]] = field(default_factory=dict)
+    dataset: str = ""  # That Data's lines of progress are about.
     deployer: str = ""  # The job that deployed a replica, which the GCS forgets at the next deploy.
     fatal_time: int = 0  # Of libtpu's last fatal record, which it writes twice.
     second: int = 0  # For the cap on a file's rate.
