@@ -416,7 +416,7 @@ def _frame(chunk: Chunk, group: _Group, rest: Rest | None) -> Frames:
         # Only so many are taken, so the others are not split and cleaned again in every step.
         some = data.rfind(b"\n", 0, len(data) * MAX_RECORDS // lines) + 1
         frames = group(data[:some], _still_writing)
-        if frames.consumed:
+        if frames.consumed > some // 2:  # Or else a record needs to see further.
             return replace(frames, wait_s=0.0)
     if chunk.final and not full:
         return group(data, _finished)

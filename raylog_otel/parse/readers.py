@@ -48,10 +48,12 @@ class Dialect:
 
     def read(self, line: bytes, clock: Clock) -> Record | None:
         """One line by itself, or None if it is in no known format."""
-        for read in self.readers[line[0]] if line else ():
+        if not line:
+            return None
+        for read in self.readers[line[0]]:
             if record := read(line, 0, clock):
                 return record
-        return self.read_prefixed(line, 0, clock)
+        return self.read_prefixed(line, 0, clock) if self.is_special[line[0]] else None
 
     def read_prefixed(self, line: bytes, offset: int, clock: Clock) -> Record | None:
         """Reads what follows a writer's prefix as if it were the whole line."""

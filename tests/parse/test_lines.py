@@ -155,9 +155,11 @@ def test_tracebacks_that_are_spread_too_wide_lose_no_line(stages):
     )
 
 
-def test_every_step_through_the_tracebacks_of_dead_ranks_takes_half_a_chunk(stages):
-    data = "".join(prefixed(f"[rank{rank}]: ", TRACEBACK) + "\n" for rank in range(2000)).encode()
-    chunk = Chunk(ERR, data[:CHUNK_BYTES], 0, (Mark(CHUNK_BYTES, WRITTEN),), more=True)
+@pytest.mark.parametrize("last_words", [TRACEBACK, "ERROR:a:b"])
+def test_a_step_through_the_last_words_of_dead_ranks_takes_half_a_chunk(stages, last_words):
+    """A step that took only a few records would read each line many times."""
+    text = "".join(prefixed(f"[rank{rank}]: ", last_words) + "\n" for rank in range(20_000))
+    chunk = Chunk(ERR, text.encode()[:CHUNK_BYTES], 0, (Mark(CHUNK_BYTES, WRITTEN),), more=True)
 
     assert stages().pipeline.process(chunk, 0).consumed > CHUNK_BYTES // 2 - 1000
 
