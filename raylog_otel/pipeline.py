@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from operator import attrgetter
 from pathlib import Path
 
 from raylog_otel.attribute import origins
-from raylog_otel.attribute.attribution import Attribution, Run
+from raylog_otel.attribute.attribution import Attribution, Run, in_file_order
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY, Owner
 from raylog_otel.config import LEAN, Settings
@@ -18,31 +17,31 @@ from raylog_otel.evidence.file_times import FileTimes
 from raylog_otel.evidence.gcs import Gcs
 from raylog_otel.evidence.job_table import JobTable
 from raylog_otel.evidence.reader import EvidenceReader
-from raylog_otel.evidence.train_copies import Copies, TrainCopies
+from raylog_otel.evidence.train_copies import TrainCopies
 from raylog_otel.evidence.trials import Trials
-from raylog_otel.knowledge import files, libraries
+from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.node.log_paths import LogPaths
 from raylog_otel.parse import terminal
 from raylog_otel.parse.blocks import name_exceptions
-from raylog_otel.parse.framing import frame, split_long
+from raylog_otel.parse.framing import Frames, frame, split_long
 from raylog_otel.parse.readers import RAW, dialects
 from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timeline import Starts
 from raylog_otel.parse.timestamps import Clock, Zone, may_have_stamps, name_time
-from raylog_otel.records import MAX_ATTRIBUTES, MAX_BODY_BYTES, Batch, Chunk, Part, Record, Step
+from raylog_otel.records import MAX_BODY_BYTES, Batch, Chunk, Part, Record, Step
 from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Tag
+from raylog_otel.transform.attribute_limit import keep_within_limit
 from raylog_otel.transform.events import EventRecogniser, shorten_reasons
 from raylog_otel.transform.filters import Filters
 from raylog_otel.transform.masking import Masker
 from raylog_otel.transform.routine import RoutineLines
-from raylog_otel.transform.train_prints import parse_prints
+from raylog_otel.transform.train_prints import Copies, parse_prints
 
 _RETRY_S, _PAUSE_S = 0.1, 0.05
-# Beside the node's resource: four tags, eleven of the file, an offset, a part and an event's facts.
-_OTHER_ATTRIBUTES = 24
+_MAX_FIELDS = 32  # Of a JSON line.
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
@@ -77,16 +76,14 @@ class Pipeline:
             session_dir, settings, nodes.own, self._index, self._masker, live=live
         )
         self._gcs = Gcs(self._index, self._jobs)
-        max_fields = MAX_ATTRIBUTES - _OTHER_ATTRIBUTES - max(len(nodes.own.resource), 14)
-        self._max_fields = max_fields
         self._train_copies = TrainCopies(logs_dir, self._index, self._paths.is_shipped)
-        self._dialects = dialects(max_fields, settings.keep_copies)
+        self._dialects = dialects(_MAX_FIELDS, settings.keep_copies)
         self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
         table = failure_table(settings.rules)
         self._events = EventRecogniser(self._index, table)
         self._routine = RoutineLines() if settings.profile == LEAN else None
         parsers = (
-            dialects(max_fields, keep_copies=False) if settings.keep_copies else self._dialects
+            dialects(_MAX_FIELDS, keep_copies=False) if settings.keep_copies else self._dialects
         )
         self._failed_jobs = FailedJobs(logs_dir, self._index, parsers, self._masker, table)
         self._session_start = _session_start(nodes, zone)
@@ -152,14 +149,8 @@ class Pipeline:
             return Step([], 0, chunk.parser_state, _RETRY_S)
 
         # Frame and parse.
-        clock = self._clock(log, chunk.marks[-1].time, state.timeline.last)
-        frames = frame(chunk, self._dialects[log.kind], clock, state.rest, state.joined)
-        state.rest, state.joined = frames.rest, frames.joined
-        state.timeline.place(log.key, frames.records, chunk, starts)
-        if log.key.startswith(libraries.TRAIN_PRINTS):
-            parse_prints(frames.records, self._dialects[log.kind], clock, self._max_fields)
-        copied = copies.take(chunk.data, frames, state) if copies else set()
-        records = filters.without_noise(chunk.data, frames, copied)
+        frames = self._parse(log, chunk, starts, state)
+        records = filters.without_noise(chunk.data, frames, copies)
         name_exceptions(chunk.data, records)
 
         # Attribute. If a record has to wait for its owner, only those before it go on.
@@ -170,9 +161,7 @@ class Pipeline:
                     return self._run_stages(log, _cut(chunk, end), starts, now, copies)
                 return Step([], 0, chunk.parser_state, _RETRY_S)
             runs.append(run)
-        records = [record for run in runs for record in run.records]
-        if log.kind is Kind.SERVE and len(runs) > 1:
-            records.sort(key=attrgetter("offset"))
+        records = in_file_order(runs)
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, runs, owner)
@@ -183,7 +172,17 @@ class Pipeline:
 
         batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
         batches = self._jobs.tag(log, batches, has_events=bool(events))
+        keep_within_limit(chunk.data, batches)
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped)
+
+    def _parse(self, log: LogInfo, chunk: Chunk, starts: Starts, state: ParserState) -> Frames:
+        dialect = self._dialects[log.kind]
+        clock = self._clock(log, chunk.marks[-1].time, state.timeline.last)
+        frames = frame(chunk, dialect, clock, state.rest, state.joined)
+        state.rest, state.joined = frames.rest, frames.joined
+        state.timeline.place(log.key, frames.records, chunk, starts)
+        parse_prints(log, frames.records, dialect, clock)
+        return frames
 
     def _must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Both questions are put at once, so that one look-up answers them."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from raylog_otel.attribute import names, origins, owners, serve, setups
@@ -126,9 +127,9 @@ class Attribution:
         yield run
 
     def _with_serve(self, log: LogInfo, run: Run) -> Run:
+        if run.owner.application or run.owner.replica:
+            return run._replace(names={**run.names, **names.of_replica(run.owner)})
         owner = serve.without_borrowed_id(log, run.owner, run.records[0].time, self._index)
-        if owner.application or owner.replica:
-            return run._replace(names={**run.names, **names.of_replica(owner)})
         return run._replace(owner=owner)
 
     def _of_records(
@@ -174,6 +175,12 @@ class Attribution:
     @property
     def _has_gcs(self) -> bool:
         return self._live and self.nodes.own.can_ask_gcs
+
+
+def in_file_order(runs: list[Run]) -> list[Record]:
+    """The runs of a proxy's log overlap."""
+    records = [record for run in runs for record in run.records]
+    return sorted(records, key=attrgetter("offset")) if len(runs) > 1 else records
 
 
 def _by_origin(run: Run, of_ray: set[int]) -> list[Run]:

@@ -5,14 +5,12 @@ stderr as well. Other output goes only to those streams, so each line is looked 
 """
 
 import os
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import orjson
 
@@ -20,57 +18,14 @@ from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.evidence.reader import without_blocking
 from raylog_otel.knowledge import libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
-from raylog_otel.parse.framing import MAX_RECORDS, Frames
+from raylog_otel.parse.framing import MAX_RECORDS
 from raylog_otel.parse.state import ParserState
-from raylog_otel.records import SECOND, Chunk
+from raylog_otel.records import Chunk
+from raylog_otel.transform.train_prints import Copies, Message, Position
 
 _MOST_LINES = MAX_RECORDS + 1000  # A step takes no more, but for the rest of its last record.
 _SEARCHED_BYTES = 8 * 1024 * 1024  # The JSON of that many lines.
 _NEAR = 8
-_SLACK = 2 * SECOND
-_WRITE_GAP_S = 0.05
-
-Position = tuple[int, int]
-"""The offset of a message in the `app` log, and how many lines have been paired with it."""
-
-
-class _Message(NamedTuple):
-    offset: int
-    time: int
-    lines: list[bytes]
-
-
-@dataclass(slots=True)
-class Copies:
-    """The lines of a chunk that are copies, by where each begins."""
-
-    starts: list[int] = field(default_factory=list)
-    positions: list[Position] = field(default_factory=list)  # After each of them.
-    others: list[tuple[int, int]] = field(default_factory=list)  # The other lines' extents.
-    passed: list[_Message] = field(default_factory=list)  # Read, but after the last that is paired.
-    ends_in_other: bool = False
-
-    def may_grow(self, chunk: Chunk) -> bool:
-        """A print reaches stdout a moment before the `app` log."""
-        is_fresh = max(chunk.quiet_s, chunk.held_s) < _WRITE_GAP_S
-        return self.ends_in_other and is_fresh and not (chunk.final or chunk.more)
-
-    def take(self, data: bytes, frames: Frames, state: ParserState) -> set[int]:
-        """The offsets of the records that hold nothing but copies. `state` moves past them."""
-        if count := bisect_left(self.starts, frames.consumed):
-            state.copied = self.positions[count - 1]
-        # No line that follows can be the copy of a message that is older than it.
-        old = [each for each in self.passed if each.time < state.timeline.not_before - _SLACK]
-        if old and count == len(self.starts):
-            state.copied = old[-1].offset, 0
-        ends = [*(record.offset for record in frames.records[1:]), frames.consumed]
-        return {
-            record.offset
-            for record, end in zip(frames.records, ends, strict=False)
-            if end <= self.others[bisect_right(self.others, record.offset, key=itemgetter(1))][0]
-            # A record may also hold lines from further on, where processes interleave.
-            and record.body.count(b"\n") <= data.count(b"\n", record.offset, end - 1)
-        }
 
 
 class TrainCopies:
@@ -96,7 +51,7 @@ class TrainCopies:
         return None
 
 
-def _read(file: BinaryIO, offset: int, *, as_text: bool) -> Iterator[_Message]:
+def _read(file: BinaryIO, offset: int, *, as_text: bool) -> Iterator[Message]:
     end = file.seek(offset) + _SEARCHED_BYTES
     while (line := file.readline(end - offset)).endswith(b"\n"):
         with suppress(ValueError, LookupError, TypeError):
@@ -104,16 +59,16 @@ def _read(file: BinaryIO, offset: int, *, as_text: bool) -> Iterator[_Message]:
             text = f"{fields['message']}\n{fields.get('exc_text', '')}".encode()
             pieces = map(bytes.strip, (text if as_text else line).splitlines())
             if lines := list(filter(None, pieces)):
-                yield _Message(offset, int(fields["timestamp_ns"]), lines)
+                yield Message(offset, int(fields["timestamp_ns"]), lines)
         offset += len(line)
 
 
 class _Pairing:
     """Gives each line the next message that has it. A message is used up, so repeats count."""
 
-    def __init__(self, unread: Iterator[_Message], used: int, passes: int) -> None:
+    def __init__(self, unread: Iterator[Message], used: int, passes: int) -> None:
         self._unread, self._passes = unread, passes
-        self._messages: list[_Message] = []
+        self._messages: list[Message] = []
         self._by_first_line: dict[bytes, list[int]] = defaultdict(list)
         self._at = 0, used  # Like a `Position`, but by the message's index.
 

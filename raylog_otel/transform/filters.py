@@ -14,6 +14,7 @@ from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import ERROR, FATAL, INFO, SECOND, WARN, Record
 from raylog_otel.schema import Attr, DropReason
+from raylog_otel.transform.train_prints import Copies
 
 _Rule = tuple[str, Callable[[Record], object]]  # A reason to drop records, and the test for them.
 
@@ -32,13 +33,13 @@ class Filters:
         self.dropped: Counter[str] = Counter()
         self._log, self._state, self._settings, self._index = log, state, settings, index
 
-    def without_noise(self, data: bytes, frames: Frames, copies: Set[int]) -> list[Record]:
+    def without_noise(self, data: bytes, frames: Frames, copies: Copies | None) -> list[Record]:
         """Drops dumps and copies. This comes early, so that a copy of a failure is no event."""
         if frames.echoes:
             self.dropped[DropReason.COPY] = frames.echoes
         records = self._apply(self._noise_rules(data, frames.records), frames.records)
-        if copies:
-            records = self._apply([(DropReason.COPY, lambda each: each.offset in copies)], records)
+        if copies and (copied := copies.take(data, frames, self._state)):
+            records = self._apply([(DropReason.COPY, lambda each: each.offset in copied)], records)
         if not self._settings.keep_copies and (is_copy := self._copy_test(data)):
             return self._apply([(DropReason.COPY, is_copy)], records)
         return records

@@ -1,17 +1,69 @@
-"""Parses the prints that Ray Train has wrapped in JSON lines, as it would be done on stdout."""
+"""The prints that Ray Train has wrapped in JSON lines, and their copies in other files."""
 
-from dataclasses import replace
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import NamedTuple
 
+from raylog_otel.knowledge import libraries
+from raylog_otel.knowledge.files import LogInfo
 from raylog_otel.parse import blocks
+from raylog_otel.parse.framing import Frames
 from raylog_otel.parse.json_lines import REDRAW
 from raylog_otel.parse.readers import Dialect
+from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timestamps import Clock
-from raylog_otel.records import ERROR, INFO, Record
+from raylog_otel.records import ERROR, INFO, SECOND, Chunk, Record
+
+_SLACK = 2 * SECOND
+_WRITE_GAP_S = 0.05
+
+Position = tuple[int, int]
+"""The offset of a message in the `app` log, and how many lines have been paired with it."""
 
 
-def parse_prints(records: list[Record], dialect: Dialect, clock: Clock, max_fields: int) -> None:
-    """Each keeps Train's time, which is exact."""
-    for record in records:
+class Message(NamedTuple):
+    offset: int
+    time: int
+    lines: list[bytes]
+
+
+@dataclass(slots=True)
+class Copies:
+    """The lines of a chunk that are copies, by where each begins."""
+
+    starts: list[int] = field(default_factory=list)
+    positions: list[Position] = field(default_factory=list)  # After each of them.
+    others: list[tuple[int, int]] = field(default_factory=list)  # The other lines' extents.
+    passed: list[Message] = field(default_factory=list)  # Read, but after the last that is paired.
+    ends_in_other: bool = False
+
+    def may_grow(self, chunk: Chunk) -> bool:
+        """A print reaches stdout a moment before the `app` log."""
+        is_fresh = max(chunk.quiet_s, chunk.held_s) < _WRITE_GAP_S
+        return self.ends_in_other and is_fresh and not (chunk.final or chunk.more)
+
+    def take(self, data: bytes, frames: Frames, state: ParserState) -> set[int]:
+        """The offsets of the records that hold nothing but copies. `state` moves past them."""
+        if count := bisect_left(self.starts, frames.consumed):
+            state.copied = self.positions[count - 1]
+        # No line that follows can be the copy of a message that is older than it.
+        old = [each for each in self.passed if each.time < state.timeline.not_before - _SLACK]
+        if old and count == len(self.starts):
+            state.copied = old[-1].offset, 0
+        ends = [*(record.offset for record in frames.records[1:]), frames.consumed]
+        return {
+            record.offset
+            for record, end in zip(frames.records, ends, strict=False)
+            if end <= self.others[bisect_right(self.others, record.offset, key=itemgetter(1))][0]
+            # A record may also hold lines from further on, where processes interleave.
+            and record.body.count(b"\n") <= data.count(b"\n", record.offset, end - 1)
+        }
+
+
+def parse_prints(log: LogInfo, records: list[Record], dialect: Dialect, clock: Clock) -> None:
+    """As it would be done on stdout. Each keeps Train's time, which is exact."""
+    for record in records if log.key.startswith(libraries.TRAIN_PRINTS) else ():
         fields, body = record.fields, record.body
         if fields.severity != INFO or not body:
             continue
@@ -21,7 +73,7 @@ def parse_prints(records: list[Record], dialect: Dialect, clock: Clock, max_fiel
             attributes = {**fields.attributes, **own.fields.attributes}
             if own.fields is REDRAW:
                 record.fields = REDRAW
-            elif len(attributes) <= max_fields:
+            else:
                 severity = own.fields.severity or INFO
                 record.body = own.body
                 record.fields = replace(
