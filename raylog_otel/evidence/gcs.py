@@ -23,6 +23,8 @@ from raylog_otel.records import MILLISECOND
 ASK_EVERY_S = 1.0
 LINGER_S = 5.0  # A new child takes 0.6 s of CPU, an answer from a waiting one a few milliseconds.
 TIMEOUT_S = 30.0
+# A driver registers its job after it has begun its core log: 0.1 to 3.4 s later was seen.
+REGISTERS_WITHIN_S = 30.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 300.0
 
 _log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class Gcs:
         # What the child has read, and need not read again unless it is asked for.
         self._known_jobs: Recent[str, None] = Recent()
         self._known_submissions: Recent[str, None] = Recent()
+        self._first_missed: Recent[str, float] = Recent(1000)  # By job id.
         self._child: subprocess.Popen[bytes] | None = None
         self._request, self._reply = bytearray(), bytearray()
         self._asked_at = self._next_at = float("-inf")
@@ -134,6 +137,8 @@ class Gcs:
         self._reply.clear()
         if "error" in answer:
             raise ChildProcessError(answer["error"])
+        found = {row[0] for row in answer["drivers"]}
+        self._asked = {each for each in self._asked if not self._may_register(each, found, now)}
         self._enter_jobs(answer)
         for submission_id, node_id, env, submitted_ms, until_ms in answer["supervisors"]:
             times = submitted_ms * MILLISECOND, until_ms * MILLISECOND, self._asked_ns
@@ -149,6 +154,16 @@ class Gcs:
                 self._answered[question] = None
         self._asked.clear()
         self._pause_s = 0.0
+
+    def _may_register(self, question: Question | InfoQuestion, found: set[str], now: float) -> bool:
+        """Whether it is about a job that the GCS does not have yet, and so is still open."""
+        if isinstance(question, InfoQuestion):
+            job_id = question.job_id
+        else:
+            job_id = question.subject if question.about is About.JOB else ""
+        if not job_id or job_id in found:
+            return False
+        return now - self._first_missed.setdefault(job_id, now) < REGISTERS_WITHIN_S
 
     def _enter_jobs(self, answer: dict[str, Any]) -> None:
         questions = [each for each in self._asked if isinstance(each, InfoQuestion)]

@@ -45,6 +45,11 @@ class Submission(NamedTuple):
         return {ID_KEY: self.name, NAME_KEY: self.name, **self.metadata}
 
 
+def submission_ids(client: Any) -> set[str]:
+    keys = client.internal_kv_keys(KEY_PREFIX.encode(), namespace=b"job", timeout=TIMEOUT_S)
+    return {key.decode(errors="replace").removeprefix(KEY_PREFIX) for key in keys}
+
+
 def read_submissions(client: Any, names: Iterable[str]) -> dict[str, Submission]:
     keys, found = [(KEY_PREFIX + name).encode() for name in sorted(names)], {}
     for at in range(0, len(keys), KEYS_AT_ONCE):
@@ -207,8 +212,7 @@ def read_deploys(checkpoint: bytes) -> list[tuple[str, str, int]]:
 def answer(ray: Any, client: Any, question: dict[str, Any]) -> dict[str, Any]:
     """Reads each submission once, to see whose id it claims, and again only if it is wanted."""
     asked = set(question["submissions"])
-    keys = client.internal_kv_keys(KEY_PREFIX.encode(), namespace=b"job", timeout=TIMEOUT_S)
-    names = {key.decode(errors="replace").removeprefix(KEY_PREFIX) for key in keys}
+    names = submission_ids(client) if asked or question["lists_jobs"] else set()
     submissions = read_submissions(client, names - (set(question["known_submissions"]) - asked))
     only = question["only"]
     if only in submissions and only not in question["jobs"]:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -33,6 +34,7 @@ _JOB_QUERIES = (
     Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
 )
+_SOME_HEARTBEATS = 5 * MINUTE
 _FINGERPRINT = re.compile("[0-9a-f]{12}")
 _TIMEOUT_NOTICED_WITHIN = 30 * SECOND
 _MOST_REPLICAS = 200  # More would make a query too long for a backend.
@@ -343,8 +345,16 @@ def within(scope: Scope, query: Query) -> Query:
 def _of_sessions_since(store: Store, since: int) -> Query | None:
     """For all of the life of each session that has records since then. None if there is none."""
     signs = Match(Attr.SOURCE, FILE_SOURCES), Match(Attr.EVENT, (Event.HEARTBEAT,))
-    latest = Query(since=since, last=1, per=Tag.SESSION, needs_diagnoses=False).where_any(*signs)
-    sessions = {each.get(Tag.SESSION) for each in store.read([latest])}
+    latest = Query(since=since, last=1, per=Tag.SESSION, needs_diagnoses=False)
+    # To read back to each session's last record could take a request for each. A session was
+    # either there at one end of the time, or it came and went, and matters for its jobs' records.
+    queries = [
+        replace(latest, until=since + _SOME_HEARTBEATS).where_any(*signs),
+        replace(latest, since=max(since, time.time_ns() - _SOME_HEARTBEATS)).where_any(*signs),
+        *(replace(_narrowed(each, latest), last=1, per=latest.per) for each in _JOB_QUERIES),
+    ]
+    found = (each for each in store.read(queries) if each.get(Attr.SOURCE) != Source.KUBERNETES)
+    sessions = {each.get(Tag.SESSION) for each in found}
     if not sessions:
         return None
     named = map(files.SESSION_NAME.fullmatch, sessions)

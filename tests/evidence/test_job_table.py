@@ -46,6 +46,7 @@ class Live(Stages):
         (folder / "ray" / "__init__.py").touch()
         shutil.copy(stand_in.__file__, folder / "ray" / "_raylet.py")
         self.gcs = folder / "gcs"
+        self.gcs.with_suffix(".calls").touch()
         environ = {"PYTHONPATH": str(folder)}
         node = Node(NODE, gcs_address=str(self.gcs), ray_python=sys.executable, ray_environ=environ)
         super().__init__(folder / "session", live=True, nodes=SessionNodes(node), **settings)
@@ -53,7 +54,9 @@ class Live(Stages):
         state.save_node(self.state, state.SavedNode(node, self.folder))
 
     def holds(self, submissions, drivers=None):
-        self.gcs.write_text(json.dumps({"submissions": submissions, "drivers": drivers or {}}))
+        draft = self.gcs.with_suffix(".draft")
+        draft.write_text(json.dumps({"submissions": submissions, "drivers": drivers or {}}))
+        draft.replace(self.gcs)
         return self
 
     def calls(self):
@@ -112,6 +115,28 @@ def test_a_plain_driver_has_its_name_and_its_first_line_has_its_entrypoint(live)
     }
     assert first.attributes["job.entrypoint"] == "python plain.py"
     assert "job.entrypoint" not in second.attributes
+
+
+@pytest.mark.parametrize(
+    ("job", "tags"),
+    [
+        (driver(name="notebook"), (JOB, "notebook")),
+        (driver(1, "_ray_internal_dashboard"), (None, None)),
+    ],
+    ids=["a user's", "Ray's own"],
+)
+def test_a_drivers_first_line_waits_until_the_gcs_has_its_job(live, job, tags):
+    live.holds({}).write(CORE, "[2026-12-25 11:00:00,000 I 50 50] a.cc:1: first\n")
+
+    def has_asked_twice():
+        live.pipeline.poll_gcs(live.now)
+        assert live.read(CORE, final=False, quiet_s=60) == []
+        return live.calls().count("request") > 1
+
+    until(has_asked_twice)
+    (first,) = live.holds({}, {JOB: job}).shipped(CORE)
+
+    assert (first.ids[0], named(first)[0]) == tags
 
 
 def test_a_backlog_of_submissions_costs_one_child_and_few_requests(live):
