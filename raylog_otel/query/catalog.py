@@ -13,6 +13,7 @@ from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
 from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.parse.timestamps import name_time
+from raylog_otel.query import own_drivers
 from raylog_otel.query.store import Match, Query, Store
 from raylog_otel.records import DAY, ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
 from raylog_otel.schema import FILE_SOURCES, Attr, Event, JobState, Source, Tag
@@ -24,7 +25,9 @@ _OF_NODES = (Event.NODE_DEAD, Event.CONTAINER_EXIT, Event.NODE_STARTED)
 _JOB_QUERIES = (
     Query().where(Attr.EVENT, Event.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
     Query(text=messages.CORE_STARTS_OR_ENDS).where(Attr.SOURCE, Source.DRIVER),
-    Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER),
+    Query(text=messages.CONNECTED).where_any(
+        Match(Attr.SOURCE, (Source.DRIVER,)), Match(Attr.FILE, ("dashboard",), prefix=True)
+    ),
     Query(text=libraries.REPLICA_START_WORDS).where(Attr.SOURCE, Source.SERVE),
     Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
     Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
@@ -72,6 +75,8 @@ class Catalog:
         ]
         self._learn_ids(self._job_records)
         self._pair_across_folders()
+        own = own_drivers.find(self._job_records)
+        self._of_ray = {(self.scope(entry), job_id) for entry, job_id in own}
 
     def jobs(self) -> list[Job]:
         """All of them, oldest first. A catalog answers this or `find`, once."""
@@ -154,7 +159,8 @@ class Catalog:
                 recent.add(job)
                 if not job.entrypoint:  # Else its events say it, and for this use of its id.
                     job.learn_info(entry)
-        jobs = dict.fromkeys([*self._by_submission.values(), *self._by_job_id.values()])
+        drivers = (job for key, job in self._by_job_id.items() if key not in self._of_ray)
+        jobs = dict.fromkeys([*self._by_submission.values(), *drivers])
         self.all_jobs = list(jobs)
         for timeout in self._start_timeouts:
             self._end_by_timeout(timeout)

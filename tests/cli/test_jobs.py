@@ -147,6 +147,34 @@ def test_a_job_that_never_connects_runs_once_its_entrypoint_has_started(scene, c
     assert (before, listed(cli, *scene.flags)["shell"]["state"]) == ("PENDING", "RUNNING")
 
 
+def start_driver(scene, at, number):
+    core = f"python-core-driver-0{number}000000{'f' * 48}_{number}.log"
+    first = f"[{scene.head.stamp(at)} I 5 5] a.cc:1: Constructing CoreWorkerProcess. pid: {number}"
+    scene.head.write(at, core, first)
+
+
+def test_rays_own_drivers_are_not_listed_and_a_users_is(scene, cli):
+    scene.head.python(1, "dashboard_ServeHead.log", "Connected to Ray cluster.")
+    start_driver(scene, 1.01, 1)
+    scene.worker.write(2, f"worker-{7:056x}-01000000-7.out", ":job_id:01000000\n:task_name:f\nhi")
+    for module, at in (("Data", 10), ("Train", 10.01)):
+        scene.head.python(at, f"dashboard_{module}Head.log", "Connected to Ray cluster.")
+    for at, number in ((10.03, 2), (10.04, 3), (20, 4)):
+        start_driver(scene, at, number)
+
+    assert [job["job_id"] for job in cli("jobs", "--json", *scene.flags).json["jobs"]] == [
+        "04000000"
+    ]
+
+
+def test_a_users_driver_that_starts_with_one_of_rays_is_listed(scene, cli):
+    scene.head.python(10, "dashboard_agent.log", "Connected to Ray cluster.")
+    start_driver(scene, 10.01, 1)
+    start_driver(scene, 10.02, 2)
+
+    assert "02000000" in cli("jobs", *scene.flags).out
+
+
 def test_only_logs_has_the_folders_diagnose_a_failure_for_its_event(busy, cli, monkeypatch):
     calls, diagnose = [], failed_jobs.diagnose
     monkeypatch.setattr(failed_jobs, "diagnose", lambda *each: calls.append(1) or diagnose(*each))
