@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.e2e.backends import failed_install, kubernetes
+from tests.e2e.backends import failed_install, failed_jobs, kubernetes
 from tests.e2e.backends.node import Node
 from tests.support.cluster import Cluster
 from tests.support.components import Collector, VictoriaLogs
@@ -53,6 +53,7 @@ def incident(newest_ray, tmp_path_factory):
                 job_ids = _run_badly(cluster, store)
             _play_kubernetes(folder / "kubernetes", gateway, store)
         _lose_a_line(folder / "lossy", store)
+        failed_jobs.play_long_wait(folder / "waiting", store)
         yield Incident(store, cluster.nodes, job_ids, store.query("*"), healthy_rows)
 
 
@@ -88,6 +89,7 @@ def _run_badly(cluster, store):
     name = time.strftime("tpu_driver.killed.root.log.INFO.%Y%m%d-%H%M%S.99999")
     (killed.tpu_dir / name).write_text(time.strftime(f"E%m%d %H:%M:%S.000000 99999 {TPU_ERROR}\n"))
 
+    failed_jobs.submit_sweep(cluster)
     for submission_id, node in zip(installs, leaving, strict=True):
         failed_install.remove_node_after(cluster, submission_id, node)
     stillborn.container.wait()
@@ -98,6 +100,7 @@ def _run_badly(cluster, store):
     killed.container.kill()
     _await_events(store, "ray.node_dead")
     job_ids = {name: cluster.wait(name).job_id for name in ("oom", "crash-loop")}
+    _await_events(store, "ray.job_failed", count=4 + len(failed_jobs.SWEEP))
     cluster.head.container.terminate()
     return job_ids
 
