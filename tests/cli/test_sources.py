@@ -65,13 +65,18 @@ def in_victoria(capture, victoria_server, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def in_loki(capture, tmp_path_factory):
-    """Shipped in a zone that is not the node's, and moved to within Loki's reach."""
+def recent_rows(capture, tmp_path_factory):
+    """Shipped in a zone that is not the node's, and moved to within the default range."""
     nodes = [CORPUS / capture / node for node in NODES]
     rows = shipped_rows(nodes, tmp_path_factory.mktemp("state"), {"TZ": "UTC"})
     days = (time.time_ns() - min(rows)[0]) // DAY * DAY
+    return [(min(when + days, time.time_ns()), body, fields) for when, body, fields in rows]
+
+
+@pytest.fixture(scope="module")
+def in_loki(recent_rows):
     with Loki() as loki:
-        loki.add((min(when + days, time.time_ns()), body, fields) for when, body, fields in rows)
+        loki.add(recent_rows)
         yield loki.flags
 
 
@@ -91,6 +96,18 @@ def test_every_job_has_its_true_cause_by_either_id(capture, source, request, cli
         for known_as in ids[-1:] if source == "in_folders" else ids:  # Folders are slow to read.
             answer = cli("why", known_as, "--json", *flags).json
             assert (answer["submission_id"], answer["cause"]) == (name, cause)
+
+
+@pytest.mark.xdist_group("loki")
+@pytest.mark.parametrize("capture", CAPTURES[:1], indirect=True)
+def test_a_vendor_answers_as_loki_does_within_a_minutes_quota(recent_rows, in_loki, vendor, cli):
+    vendor.add(recent_rows)
+    for words in (["why", "node-lost"], ["why", "bad-on-worker"], ["jobs"]):
+        vendor.requests.clear()
+        assert cli(*words, "--json", *vendor.flags).json == cli(*words, "--json", *in_loki).json
+        assert len(vendor.requests) <= 12
+    lines = [cli("logs", "hello", "--json", *flags).bodies for flags in (vendor.flags, in_loki)]
+    assert sorted(lines[0]) == sorted(lines[1]) != []
 
 
 def test_folders_answer_as_the_backend_does(capture, in_victoria, cli):

@@ -1,17 +1,23 @@
 """Folders and all four backends give the same answers."""
 
 import argparse
+import time
 from collections import defaultdict
+from dataclasses import replace
+from itertools import chain
+from random import Random
 
 import pytest
 
 from raylog_otel.cli import sources
 from raylog_otel.config import Settings
+from raylog_otel.query.backends import loki as loki_dialect
 from raylog_otel.query.folders import Folders
-from raylog_otel.query.store import Query
+from raylog_otel.query.store import Match, Query
+from raylog_otel.records import DAY, HOUR, MILLISECOND, Entry
 from raylog_otel.schema import Attr, Source
 from tests.support.scenes import traceback
-from tests.support.stores import shipped_rows
+from tests.support.stores import row, shipped_rows
 
 NCCL = "torch.distributed.DistBackendError: Watchdog caught collective operation timeout"
 
@@ -78,3 +84,100 @@ def test_a_backend_names_the_causes_that_the_folders_do(scene, any_backend, cli,
     assert jobs == cli("jobs", "--json", *scene.flags).json["jobs"]
     assert [each["cause"] for each in jobs] == ["exception", "oom", "gpu", "exit", "none"]
     assert jobs[2]["summary"].endswith("fell silent after: step 39")
+
+
+def test_since_reaches_beyond_the_default_range(any_backend, cli):
+    began, ids = time.time_ns() - 40 * DAY, {"submission_id": "old"}
+    any_backend.add([row(began, "started", event__name="ray.job_started", **ids)])
+    any_backend.add([row(began + 1, "works", log_source="worker", **ids)])
+    flags = ("old", "--json", *any_backend.flags)
+    assert cli("logs", *flags, "--since", "41d").bodies == ["started", "works"]
+    assert cli("why", *flags, "--since", "41d").json["submission_id"] == "old"
+    by_default = cli("logs", *flags)
+    assert by_default.code == 0 or "last 28 days; --since goes further" in by_default.err
+
+
+def test_levels_are_found_in_what_an_older_victorialogs_stored(victoria, cli):
+    levels = ("Unspecified", "INFO", "WARN", "FATAL")
+    victoria.add(row(time.time_ns() + n, each, severity=each) for n, each in enumerate(levels))
+    found = cli("logs", "--json", "--level", "warn", *victoria.flags).records
+    assert [(each["body"], each["severity_number"]) for each in found] == [
+        ("WARN", 13),
+        ("FATAL", 21),
+    ]
+    assert "severity" not in found[0]["attributes"]
+
+
+def test_files_beyond_the_limit_of_requests_are_a_gap(loki, monkeypatch):
+    monkeypatch.setattr(loki_dialect.Loki, "page_size", 5)
+    monkeypatch.setattr(loki_dialect.Loki, "most_pages", 2)
+    began = time.time_ns() - HOUR
+    loki.add(
+        row(began + n, "works", log_source="worker", log__file__name=n // 9, process__pid=n // 9)
+        for n in range(27)
+    )
+    store = connect(loki)
+    assert set(last_lines(store, 1)) == {"1", "2"}
+    assert store.gaps() == [
+        "the last lines of some files were not read, to limit the requests to Loki"
+    ]
+
+
+def test_any_queries_in_one_read_get_what_each_would_alone(any_backend, monkeypatch):
+    """With pages and searches so small that they are split, narrowed and begun again."""
+    random, began = Random(0), time.time_ns() - HOUR
+    values = {"job_id": ["", *"abcdefgh"], "task_name": ["", "x", "X", "x-1", "x y"]}
+    times = [began + each * MILLISECOND // 3 for each in range(40)]
+    entries = []
+    for offset in range(150):
+        fields = {name: value for name, some in values.items() if (value := random.choice(some))}
+        body, severity = random.choice(["red fox", "fox", "Red"]), random.choice([0, 9, 17])
+        entries.append(Entry(random.choice(times), body, severity, fields, offset))
+    any_backend.add(
+        row(
+            e.time,
+            e.body,
+            **e.fields,
+            log__file__record_offset=e.offset,
+            severity_number=e.severity,
+        )
+        for e in entries + entries[::5]
+    )
+
+    def some_query():
+        since, until = sorted(random.sample(times, 2))
+        query = Query(
+            min_severity=random.choice([0, 0, 17]),
+            text=random.choice(["", "", "ed", "d f"]),
+            since=random.choice([began, since]),
+            until=random.choice([0, until]),
+            last=random.choice([None, 1, 4]),
+        )
+        for name in random.sample(sorted(values), random.randrange(3)):
+            some = random.sample(values[name], random.randint(1, len(values[name]) - 1))
+            query = query.where_any(Match(name, tuple(some), prefix=random.random() < 0.2))
+        return replace(query, per=random.choice(["", *values]) if query.last else "")
+
+    def alone(query):
+        by_value = defaultdict(list)
+        for each in sorted(entries, key=lambda each: (each.time, each.offset)):
+            if query.fits_fields(each.severity, each.fields) and query.fits_line(*each[:2]):
+                by_value[each.get(query.per)].append(each.offset)
+        return [offset for some in by_value.values() for offset in some[-(query.last or 0) :]]
+
+    store = connect(any_backend)
+    for name, value in {"page_size": 25, "most_pages": 100}.items():
+        monkeypatch.setattr(store._dialect, name, value)
+    for longest in [150, 600, 10_000] * 4:
+        monkeypatch.setattr(store._dialect, "longest_search", longest)
+        queries = [some_query() for _ in range(random.randint(1, 4))]
+        found = list(store.read(queries))
+        assert sorted(each.offset for each in found) == sorted({*chain(*map(alone, queries))})
+        assert [each.time for each in found] == sorted(each.time for each in found)
+
+
+def test_a_query_for_3000_jobs_is_split_to_fit(any_backend):
+    ids = [f"raysubmit_{n:016}" for n in range(3000)]
+    any_backend.add(row(time.time_ns(), each, submission_id=each) for each in ids[::750])
+    found = connect(any_backend).read([Query().where("submission_id", *ids)])
+    assert [each.body for each in found] == ids[::750]

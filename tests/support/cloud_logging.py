@@ -13,7 +13,7 @@ from urllib.parse import parse_qs
 import trustme
 
 from raylog_otel.records import DAY, SECOND, rfc3339
-from tests.support.search_api import Parser, Refusal, SearchApi, negated
+from tests.support.search_api import Parser, Refusal, SearchApi, as_strings, negated
 
 PROJECT, TOKEN = "my-project", "ya29.a-token-that-is-never-to-be-printed"
 _LEVELS = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL", "ALERT"]
@@ -40,7 +40,7 @@ class GoogleLogin(SearchApi):
     def answer(self, request):
         if "assertion" not in parse_qs(request.body.decode()):
             raise Refusal('{"error": "invalid_grant"}')
-        return {"access_token": TOKEN, "expires_in": self.lifetime_s}
+        return {"access_token": TOKEN, "token_type": "Bearer", "expires_in": self.lifetime_s}
 
 
 class CloudLogging(SearchApi):
@@ -71,10 +71,15 @@ class CloudLogging(SearchApi):
         """Takes rows as the stand-in for Loki does."""
         for when, body, fields in rows:
             labels = {name: value for name, value in fields.items() if name != "severity_number"}
-            self.store(when, body, int(fields.get("severity_number", 0)), labels)
+            self._store(when, body, int(fields.get("severity_number", 0)), labels)
 
-    def store(self, when, body, severity, attributes):
-        labels = {k: v if isinstance(v, str) else json.dumps(v) for k, v in attributes.items()}
+    def ingest(self, records):
+        """Takes OTLP records. Only a record's own attributes can be searched."""
+        for each in records:
+            self._store(each.time, each.body, each.severity, each.attributes)
+
+    def _store(self, when, body, severity, attributes):
+        labels = as_strings(attributes)
         level = next((name for least, name in _SEVERITIES if severity >= least), "DEFAULT")
         entry = {"timestamp": when, "receiveTimestamp": self.clock(), "severity": level}
         entry |= {"insertId": self._random.randbytes(8).hex(), "textPayload": body}

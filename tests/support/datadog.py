@@ -1,7 +1,8 @@
 """A stand-in for Datadog's log search, by its docs, its API client and its mapping of OTLP.
 
-Where those leave something open, it does what is harder for a client: it keeps no exact time or
-severity of its own, shuffles the records of a millisecond, and gives a cursor with the last page.
+Its client's recorded replies have a cursor on the last page too. Where the sources leave something
+open, it does what is harder for us: it keeps no exact time or severity of its own, and shuffles the
+records of a millisecond.
 """
 
 import json
@@ -48,9 +49,14 @@ class Datadog(SearchApi):
             attributes["otel.timestamp"] = str(when)
             if stamped:
                 attributes["ray.arrived_ms"] = str(self.clock() // MILLISECOND)
-            self.store(when, body, int(fields.get("severity_number", 0)), attributes)
+            self._store(when, body, int(fields.get("severity_number", 0)), attributes)
 
-    def store(self, when, body, severity, attributes):
+    def ingest(self, records):
+        """Takes OTLP records. Only a record's own attributes can be searched."""
+        for each in records:
+            self._store(each.time, each.body, each.severity, each.attributes)
+
+    def _store(self, when, body, severity, attributes):
         reserved = {
             "service": attributes.get("service.name"),
             "host": attributes.get("host.name"),

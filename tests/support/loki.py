@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from operator import itemgetter
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.support.search_api import Parser, Refusal, SearchApi
+from tests.support.search_api import Parser, Refusal, SearchApi, as_strings
 
 SECOND, HOUR = 10**9, 3600 * 10**9
 MOST_ENTRIES, MOST_SERIES, MOST_POINTS, LONGEST_QUERY = 5000, 500, 11_000, 131_072
@@ -44,6 +44,14 @@ class Loki(SearchApi):
             self._rows = sorted(self._rows + added, key=itemgetter(0))
         else:
             self._unflushed += added
+
+    def ingest(self, records):
+        """Takes OTLP records. The resource's attributes and the record's all become labels."""
+        for each in records:
+            level = {"severity_number": each.severity, "severity_text": each.severity_text}
+            own = {"observed_timestamp": each.observed, "scope_name": "raylog_otel"}
+            fields = {**each.resource, **each.attributes, **own, **(level if each.severity else {})}
+            self.add([(each.time, each.body, as_strings(fields))])
 
     def answer(self, request):
         apis = {"/loki/api/v1/query_range": self._query_range, "/loki/api/v1/query": self._query}

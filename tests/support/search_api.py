@@ -123,3 +123,7 @@ class Parser:
 
 def negated(test):
     return lambda it: not test(it)
+
+
+def as_strings(attributes):
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in attributes.items()}

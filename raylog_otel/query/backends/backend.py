@@ -89,21 +89,29 @@ class Backend:
         return fitting(queries, self._dialect.pages([Term(each) for each in queries], times))
 
     def _tails(self, queries: Sequence[Query]) -> list[Entry]:
-        tails = [Tail(query, (query.per,) if query.per else ()) for query in queries]
-        read_tails(self._dialect, tails, self._dialect.most_pages)
+        tails = [
+            Tail(query, (query.per,) if query.per else (), self._most_pages(query))
+            for query in queries
+        ]
+        read_tails(self._dialect, tails)
         found = []
         for tail in tails:
             whole = self._dialect.last_of_each(tail.query) if tail.is_cut else tail.entries
             if whole is None:
-                what = "files" if tail.query.per == Attr.FILE else f"values of {tail.query.per}"
-                self._gaps.append(f"the last lines of some {what} were not read{self._sparing}")
+                self._gaps.append(f"the last lines of some files were not read{self._sparing}")
             found += tail.entries if whole is None else whole
         return sorted(found, key=in_order)
 
+    def _most_pages(self, query: Query) -> int:
+        """An answer can do without the last lines of some files, but not without a session."""
+        has_other_way = query.per and isinstance(self._dialect, VictoriaLogs)  # `last_of_each`
+        return self._dialect.most_pages if query.per == Attr.FILE or has_other_way else 0
+
     def _placements_by_reading(self, query: Query, *, of_all_jobs: bool) -> list[Entry]:
         """One record of each job on each node."""
-        tail = Tail(replace(query, last=1), _PLACEMENT)
-        read_tails(self._dialect, [tail], self._dialect.most_pages * (4 if of_all_jobs else 1))
+        most_pages = self._dialect.most_pages * (4 if of_all_jobs else 1)
+        tail = Tail(replace(query, last=1), _PLACEMENT, most_pages)
+        read_tails(self._dialect, [tail])
         if tail.is_cut:
             self._gaps.append(f"the nodes of jobs may be missing{self._sparing}")
         return [

@@ -40,8 +40,9 @@ def fitting(queries: Sequence[Query], pages: Iterable[Page]) -> Iterator[Entry]:
 class Tail:
     """Gathers the newest records of a query, for each set of values of the fields in `per`."""
 
-    def __init__(self, query: Query, per: Values) -> None:
+    def __init__(self, query: Query, per: Values, most_pages: int = 0) -> None:
         self.query, self.per = query, per
+        self.most_pages = most_pages  # Or 0 for no limit. Tails that share a search share theirs.
         self.is_cut = False  # Reading stopped at the limit of pages.
         self.is_put_off = False  # Left out of searches, until they reach its range of time.
         self._kept: dict[Values, list[Entry]] = defaultdict(list)
@@ -79,16 +80,15 @@ class Tail:
         return Term(self.query, tuple(unless))
 
 
-def read_tails(dialect: Dialect, tails: Sequence[Tail], most_pages: int) -> None:
-    """Fills the tails. Each that has `per` may take `most_pages`."""
+def read_tails(dialect: Dialect, tails: Sequence[Tail]) -> None:
     parts = {
-        tail: [Tail(piece, tail.per) for piece in _pieces(dialect, tail.query)]
+        tail: [Tail(piece, tail.per, tail.most_pages) for piece in _pieces(dialect, tail.query)]
         for tail in tails
         if tail.query.last
     }
     each_part = [part for some in parts.values() for part in some]
     for group in _groups(dialect, [part.query for part in each_part]):
-        _read_backwards(dialect, [each_part[number] for number in group], most_pages)
+        _read_backwards(dialect, [each_part[number] for number in group])
     for tail, some in parts.items():
         found = sorted((each for part in some for each in part.entries), key=in_order, reverse=True)
         for entry in without_repeats(found):
@@ -96,10 +96,10 @@ def read_tails(dialect: Dialect, tails: Sequence[Tail], most_pages: int) -> None
         tail.is_cut = any(part.is_cut for part in some)
 
 
-def _read_backwards(dialect: Dialect, tails: Sequence[Tail], most_pages: int) -> None:
+def _read_backwards(dialect: Dialect, tails: Sequence[Tail]) -> None:
     """One search for all, which narrows after each page to what is still wanted."""
     by_fields = _by_fields([tail.query for tail in tails])
-    pages_left = most_pages * sum(bool(tail.per) for tail in tails)
+    pages_left = sum(tail.most_pages for tail in tails)
     only = tails[0].query if len(tails) == 1 and not tails[0].per else Query()
     wanted = 0 if only.pattern else only.last or 0
     end = max(tail.query.until for tail in tails)
@@ -114,7 +114,7 @@ def _read_backwards(dialect: Dialect, tails: Sequence[Tail], most_pages: int) ->
                         tail.is_put_off = True
             end, pages_left = page.rest[1], pages_left - 1
             for tail in tails if pages_left <= 0 else ():
-                tail.is_cut |= bool(tail.per) and tail.query.since < end
+                tail.is_cut |= bool(tail.most_pages) and tail.query.since < end
             if _next_search(dialect, tails, end) != (terms, start, end):
                 break
 

@@ -1,15 +1,10 @@
 """Local servers that hold a gateway to each backend's documented path, headers and limits."""
 
-import json
-import threading
 import time
-import urllib.parse
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import ClassVar
 
-import trustme
-
+from tests.support.cloud_logging import PROJECT, TOKEN, GoogleLogin, write_key
 from tests.support.components import Collector
 from tests.support.receiver import Receiver, Reply
 
@@ -114,38 +109,21 @@ class Datadog(StandIn):
 
 class CloudLogging(StandIn):
     name, path, success, request_bytes = "cloud-logging", "/v1/logs", 200, 10_000_000
-    headers: ClassVar = {
-        "authorization": "Bearer access-token",
-        "x-goog-user-project": "my-project",
-    }
+    headers: ClassVar = {"authorization": f"Bearer {TOKEN}", "x-goog-user-project": PROJECT}
 
     @contextmanager
     def settings(self, folder):
-        with HTTPServer(("127.0.0.1", 0), _TokenHandler) as tokens:
-            threading.Thread(target=tokens.serve_forever, args=(0.02,), daemon=True).start()
-            key = {
-                "type": "service_account",
-                "client_email": "gateway@my-project.test",
-                "private_key": trustme.CA(key_type=trustme.KeyType.RSA)
-                .private_key_pem.bytes()
-                .decode(),
-                "token_uri": f"http://127.0.0.1:{tokens.server_port}",
-            }
-            # Without a key file, Google's library would look for a metadata server.
-            (folder / "key.json").write_text(json.dumps(key))
+        with GoogleLogin() as login:
             env = {
-                "GOOGLE_APPLICATION_CREDENTIALS": str(folder / "key.json"),
-                "GOOGLE_CLOUD_PROJECT": "my-project",
+                "GOOGLE_APPLICATION_CREDENTIALS": write_key(folder / "key.json", login.url),
+                "GOOGLE_CLOUD_PROJECT": PROJECT,
             }
-            try:
-                yield env, {"exporters::otlp_http::endpoint": self.endpoint}
-            finally:
-                tokens.shutdown()
+            yield env, {"exporters::otlp_http::endpoint": self.endpoint}
 
     def fits(self, record):
         size = len(record.body.encode()) + _size(record.attributes) + _size(record.resource)
         return (
-            record.resource.get("gcp.project_id") == "my-project"
+            record.resource.get("gcp.project_id") == PROJECT
             and len(record.attributes) <= 64
             and size <= 256 * KIB
             and -24 * HOUR < _age(record) < 30 * 24 * HOUR
@@ -156,17 +134,6 @@ class CloudLogging(StandIn):
 
 
 STAND_INS = {kind.name: kind for kind in (Loki, VictoriaLogs, Datadog, CloudLogging)}
-
-
-class _TokenHandler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        form = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        self.send_response(200 if "assertion" in urllib.parse.parse_qs(form) else 400)
-        self.end_headers()
-        self.wfile.write(b'{"access_token": "access-token", "expires_in": 3600}')
-
-    def log_message(self, *_):
-        pass
 
 
 def _size(attributes):

@@ -60,6 +60,16 @@ def test_the_largest_records_and_requests_fit_and_keep_their_tags(route, node, p
         assert backend.searchable(record).items() >= tags.items()
 
 
+def test_cloud_logging_does_not_get_a_records_tags_twice(tmp_path, node):
+    backend = CloudLogging()
+    node.print(["line"])
+    with backend.gateway(tmp_path) as gateway:
+        node.ship(gateway.environ())
+    (record,) = backend.find(lambda record: record.body == "line")
+    assert record.attributes.keys() >= {"job_id", "node_id", "service.name"}
+    assert set(record.resource) == {"service.name", "service.instance.id", "gcp.project_id"}
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_nothing_is_lost_while_the_backend_refuses_the_key(route, node, protocol):
     backend, gateway = route
