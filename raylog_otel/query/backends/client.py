@@ -24,13 +24,6 @@ log = logging.getLogger(__name__)
 _TIMEOUT_S = 120.0
 _PASSING = (429, 500, 502, 503, 504)
 _PAUSES_S = (0, 2)  # Before each further try, after a fault that may pass.
-_RETRIES = urllib3.Retry(
-    total=2,
-    other=0,  # A certificate that is refused once will be refused again.
-    backoff_factor=1,
-    allowed_methods=None,  # A search changes nothing, though it is a POST.
-    respect_retry_after_header=False,  # It could keep a command silent for hours.
-)
 _LONGEST_QUOTA_WAIT_S, _NOTICE_EVERY_S = 300, 60
 _LONGEST_URL_QUERY = 4000  # nginx, which is often in front of Loki, refuses 8 KiB.
 # Loki's words. It says the first with a 413, or with a 500 if they are gRPC's.
@@ -39,7 +32,7 @@ _TOO_LONG = re.compile(r"query time range exceeds the limit|query would read too
 _CA_VARIABLE = "OTEL_EXPORTER_OTLP_CERTIFICATE"
 _PROXY_LOGIN = "put user:password@ in the proxy's URL"
 
-# Its warnings quote a request's URL, whose query may hold a key.
+# Its log quotes a request's URL, whose query may hold a key.
 logging.getLogger("urllib3").propagate = False
 
 
@@ -103,17 +96,19 @@ class Client:
         url = f"{self.endpoint}{path}{'?' * bool(query)}{query}"
         pauses_s, waited_s = list(_PAUSES_S), 0
         while True:
-            status, headers, data = self._send(url, body, kind)
-            if status < 300:
-                return data
-            if status == 429 and (wait_s := self._quota_wait_s(headers)):
+            try:
+                status, headers, data = self._send(url, body, kind)
+                if status < 300:
+                    return data
+                if not (wait_s := self._quota_wait_s(headers) if status == 429 else 0):
+                    raise self._refusal(status, data[:4096].decode(errors="replace"))
+            except Unavailable:
+                if not pauses_s:
+                    raise
+                time.sleep(pauses_s.pop(0))
+            else:
                 waited_s += wait_s
                 self._wait_for_quota(wait_s, waited_s)
-                continue
-            error = self._refusal(status, data[:4096].decode(errors="replace"))
-            if not (isinstance(error, Unavailable) and pauses_s):
-                raise error
-            time.sleep(pauses_s.pop(0))
 
     def _send(
         self, url: str, body: bytes | None, kind: str
@@ -132,7 +127,7 @@ class Client:
                 body=body,
                 headers=headers,
                 timeout=_TIMEOUT_S,
-                retries=_RETRIES,
+                retries=False,
                 redirect=False,  # The key would go along to wherever it leads.
             )
         except HTTPError as error:
@@ -151,7 +146,7 @@ class Client:
     def _failure(self, error: HTTPError) -> StoreError:
         cause = _cause(error)
         message = f"cannot read from {self._settings.route} ({self.quote(str(cause))}): "
-        if isinstance(getattr(error, "reason", error), SSLError):
+        if isinstance(error, SSLError) or isinstance(cause, ssl.SSLError):
             fix = (
                 f"check http:// or https://; for a private CA, set {_CA_VARIABLE} or SSL_CERT_FILE"
             )
