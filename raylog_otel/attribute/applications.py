@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raylog_otel.attribute.bounded import Recent
-from raylog_otel.records import MINUTE, SECOND
+from raylog_otel.records import SECOND
 
 _ONE_DEPLOY = SECOND  # The controller logs a line for each of an application's deployments.
-_BUILT_WITHIN = 30 * MINUTE
+_REPEATED_WITHIN = 3 * SECOND
 
 
 class Claim(NamedTuple):
@@ -35,14 +35,21 @@ class Application:
     """A deploy replaces all replicas, so each replica belongs to the last deploy before it."""
 
     deploys: list[int] = field(default_factory=list)  # Only the head's files have these.
-    builds: set[int] = field(default_factory=set)  # From a config, which no job has deployed.
+    last_line: int = 0  # That tells of a deploy. Ray 2.44 may repeat it after each replica's start.
+    last_replica: int = 0
+    is_from_config: bool = False  # No job deploys those.
     claims: set[Claim] = field(default_factory=set)
     # From the GCS, by a deploy's time: its job, and until when it was known to be the last.
     answers: Recent[int, tuple[str, int]] = field(default_factory=lambda: Recent(100))
 
     def saw_deploy(self, time: int) -> None:
-        if time - self.deploy_before(time) > _ONE_DEPLOY:
-            insort(self.deploys, time)
+        self.last_line = time
+        if not 0 <= time - self.last_replica < _REPEATED_WITHIN:
+            self.confirm_deploy()
+
+    def confirm_deploy(self) -> None:
+        if self.last_line - self.deploy_before(self.last_line) > _ONE_DEPLOY:
+            insort(self.deploys, self.last_line)
 
     def deploy_before(self, time: int) -> int:
         at = bisect_right(self.deploys, time)
@@ -52,10 +59,6 @@ class Application:
         """It is "" for an application from a config."""
         found = (job for since, (job, until) in self.answers.items() if since <= time <= until)
         return next(found, None)
-
-    def was_built(self, deploy: int) -> bool:
-        since = max(self.deploy_before(deploy - 1), deploy - _BUILT_WITHIN)
-        return any(since < time <= deploy for time in self.builds)
 
     def claimant(self, deploy: int) -> str:
         """The submission whose `serve.run` can have waited for no deploy but this one."""

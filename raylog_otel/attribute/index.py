@@ -255,7 +255,7 @@ class OwnerIndex:
     def job_end(self, job_id: str) -> int:
         """0 while it runs. A driver's own raylet logs its start as other raylets log its end."""
         driver = self.workers.get(job_id + "f" * 48)
-        return driver.ended if driver else self.job_ends.get(job_id, 0)
+        return driver.ended if driver and not self.on_head else self.job_ends.get(job_id, 0)
 
     def is_workers_pid(self, pid: int | None) -> bool:
         """A driver is not echoed, so a prefix with its pid is its own."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from raylog_otel.attribute.applications import Replica
+from raylog_otel.attribute.applications import Application, Replica
 from raylog_otel.attribute.index import OwnerIndex, Worker, event_field
 from raylog_otel.attribute.long_waits import LONG_WAIT
 from raylog_otel.attribute.waits import read_wait
@@ -159,18 +159,22 @@ def of_application(name: str, time: int, index: OwnerIndex) -> Owner:
     named = Owner(application=name)
     if (job_id := application.job_by_gcs(deploy or time)) is not None:
         return _with_ids(named, of_job(job_id, index))
-    if deploy and not application.was_built(deploy):
-        if submission_id := application.claimant(deploy):
-            return _with_ids(named, of_submission(submission_id, index))
-        running = [
-            job_id
-            for job_id, start in index.job_starts.items()
-            if start <= deploy <= (index.job_end(job_id) or deploy) + _SLACK
-            and not index.jobs.is_internal(job_id)
-        ]
-        if len(running) == 1:
-            return _with_ids(named, of_job(running[0], index))
-    return named._replace(question=Question(About.APPLICATION, f"{name} {deploy or time}"))
+    found = _deployer_by_files(application, deploy, index) if deploy else NOBODY
+    question = Question(About.APPLICATION, f"{name} {deploy or time}")
+    return _with_ids(named, found._replace(question=found.question or question))
+
+
+def _deployer_by_files(application: Application, deploy: int, index: OwnerIndex) -> Owner:
+    if submission_id := application.claimant(deploy):
+        return of_submission(submission_id, index)
+    running = [
+        job_id
+        for job_id, start in index.job_starts.items()
+        if start <= deploy <= (index.job_end(job_id) or deploy) + _SLACK
+        and not index.jobs.is_internal(job_id)
+    ]
+    is_only = len(running) == 1 and not application.is_from_config
+    return of_job(running[0], index) if is_only else NOBODY
 
 
 def of_replica(replica_id: str, index: OwnerIndex) -> Owner:

@@ -115,11 +115,14 @@ def _serve_controller(excerpt: Excerpt, index: OwnerIndex) -> None:
         if found := libraries.DEPLOYING.search(line):
             applications.named(_text(found["application"])).saw_deploy(time)
         elif found := libraries.BUILDING.search(line):
-            applications.named(_text(found["application"])).builds.add(time)
+            applications.named(_text(found["application"])).is_from_config = True
+        elif found := libraries.OUTDATED.search(line):
+            applications.named(_text(found["application"])).confirm_deploy()
         elif found := libraries.REPLICA_STARTS.search(line):
             replica = applications.saw_replica(found["replica"].decode(), time)
             replica.application = _text(found["application"])
             replica.deployment = _text(found["deployment"])
+            applications.named(replica.application).last_replica = time
         elif found := libraries.REPLICA_RUNS.search(line):
             process = found["node"].decode(), int(found["pid"])
             applications.replica_ids[process] = found["replica"].decode()
@@ -276,7 +279,8 @@ def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
         if found["pid"]:
             index.saw_spawn(time, int(found["pid"]))
         elif found["ended"]:
-            index.job_ends[found["ended"].decode()] = time
+            if not index.on_head:  # There the GCS's log has it.
+                index.job_ends[found["ended"].decode()] = time
         elif found["worker"]:
             if worker := index.workers.get(found["worker"].decode()):
                 worker.ended = time

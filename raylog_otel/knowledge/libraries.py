@@ -97,6 +97,7 @@ _REPLICA = rb"Replica\(id='(?P<replica>\w{1,64})', "
 DEPLOYING = re.compile(
     rb"Deploying new version of Deployment\(name='%b', app='(?P<application>%b)'" % (_NAME, _NAME)
 )
+OUTDATED = re.compile(rb"app='(?P<application>%b)'\) with outdated versions" % _NAME)
 BUILDING = re.compile(
     rb"(?:Importing and building|Deploying new) app '(?P<application>%b)'" % _NAME
 )
@@ -112,6 +113,7 @@ REPLICA_RUNS = re.compile(
 CONTROLLER_LITERALS = (
     b"Deploying new",
     b"building app",
+    b"with outdated",
     REPLICA_START_WORDS.encode(),
     b"successfully on",
 )
