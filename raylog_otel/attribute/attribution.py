@@ -85,7 +85,11 @@ class Attribution:
         else:
             # Of a backlog, the files have long said what they will say.
             age_s = chunk.quiet_s + ((chunk.marks[-1].time - first.time) / SECOND if first else 0)
-            coming = question.about in (About.FILES, About.INSTALL) and age_s < OWNER_WAIT_S
+            may_be_exec = question.about is About.JOB and bool(self._index.running_execs)
+            in_files = question.about in (About.FILES, About.INSTALL)
+            coming = (
+                in_files or (may_be_exec and not owner.submission_id)
+            ) and age_s < OWNER_WAIT_S
         asked_s = now - self._first_asked.setdefault(question, now)
         held_s = 0.0 if first and first.offset else chunk.held_s
         return coming and not chunk.final and max(asked_s, held_s) < OWNER_WAIT_S
