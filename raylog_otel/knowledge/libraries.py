@@ -10,6 +10,7 @@ from raylog_otel.records import INFO, UNSET, Record
 _TRAIN_ROLES = {"RayTrainWorker": "worker", "TrainController": "controller"}
 TRAIN_WORKER = "RayTrainWorker"
 TRAIN_PRINTS = "train/ray-train-app-worker-"  # Its prints are lines at INFO here.
+TRAIN_TIME = re.compile(rb'"timestamp_ns": (\d{1,20})')
 _TRAIN_SYS = "train/ray-train-sys-"
 # Train's first version has no log of its own. Its trainer lists the workers, and rank 0 says so.
 LISTED_RANK = re.compile(

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import NamedTuple
 
 from raylog_otel.knowledge import libraries
 from raylog_otel.knowledge.files import LogInfo
@@ -22,12 +21,6 @@ Position = tuple[int, int]
 """The offset of a message in the `app` log, and how many lines have been paired with it."""
 
 
-class Message(NamedTuple):
-    offset: int
-    time: int
-    lines: list[bytes]
-
-
 @dataclass(slots=True)
 class Copies:
     """The lines of a chunk that are copies, by where each begins."""
@@ -35,7 +28,8 @@ class Copies:
     starts: list[int] = field(default_factory=list)
     positions: list[Position] = field(default_factory=list)  # After each of them.
     others: list[tuple[int, int]] = field(default_factory=list)  # The other lines' extents.
-    passed: list[Message] = field(default_factory=list)  # Read, but after the last that is paired.
+    # The times and offsets of some messages after the last that is paired.
+    passed: list[tuple[int, int]] = field(default_factory=list)
     ends_in_other: bool = False
 
     def may_grow(self, chunk: Chunk) -> bool:
@@ -48,9 +42,11 @@ class Copies:
         if count := bisect_left(self.starts, frames.consumed):
             state.copied = self.positions[count - 1]
         # No line that follows can be the copy of a message that is older than it.
-        old = [each for each in self.passed if each.time < state.timeline.not_before - _SLACK]
+        old = [offset for time, offset in self.passed if time < state.timeline.not_before - _SLACK]
         if old and count == len(self.starts):
-            state.copied = old[-1].offset, 0
+            state.copied = old[-1], 0
+        if frames.consumed <= self.others[0][0] and not frames.joined:
+            return {record.offset for record in frames.records}
         ends = [*(record.offset for record in frames.records[1:]), frames.consumed]
         return {
             record.offset
