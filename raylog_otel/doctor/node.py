@@ -1,6 +1,7 @@
-"""Checks of this machine: the hook, the log folders and the emitter."""
+"""Checks of this machine: the hook, the log folders, the emitter and the rules file."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,9 +18,15 @@ from raylog_otel.launch.hook import CHAIN_VARIABLE, PYTHON_VARIABLE
 from raylog_otel.launch.link import install_advice
 from raylog_otel.node import finder, node_files, processes, sessions, state
 from raylog_otel.node.processes import MARK_VARIABLE
+from raylog_otel.rules import failure_table
 
 _HOOK_VARIABLE, _HOOK = "RAY_START_HOOK", "raylog_otel.start_hook"
 _SET_HOOK = f"set {_HOOK_VARIABLE}={_HOOK} for `ray start`"
+_USE_EXEC = (
+    "set OTEL_EXPORTER_OTLP_ENDPOINT, and start the program as in "
+    "`raylog-otel exec -- python train.py`"
+)
+_RULES_VARIABLE = "RAYLOG_OTEL_RULES"
 _SAME_USER = "run the emitter, and this, as the user who starts Ray"
 _STATUS = "see `raylog-otel status`"
 _SIGNS_OF_A_TPU = ("TPU_WORKER_ID", "TPU_NAME", "TPU_ACCELERATOR_TYPE", "TPU_LOG_DIR")
@@ -41,6 +48,7 @@ class ThisNode:
         # Anyone can name a process raylet, and its variables name interpreters to run.
         ours = (each for each in processes.running_raylets() if processes.is_ours(each.process.pid))
         self._raylet = next((each for each in ours if each.session_dir == self._session), None)
+        self._is_from_ray_init = bool(self._session and sessions.is_from_ray_init(self._session))
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -55,11 +63,17 @@ class ThisNode:
             yield self._ray_version(self._session)
         yield from self._tpu_logs()
         yield from emitters
+        yield from map(_rules, self._rules_files())
 
     def _hook(self, *, is_needed: bool) -> Finding:
         environ = self.environ
         named = environ.get(_HOOK_VARIABLE, "")
         where = "in this shell" if environ is os.environ else "for the Ray that runs"
+        if self._is_from_ray_init:
+            detail = "a program began this cluster with ray.init(), which never calls the hook"
+            if is_needed:
+                return Finding("hook", FAIL, detail, _USE_EXEC)
+            return Finding("hook", OK, f"not needed: {detail}, and it has had an emitter")
         if named != _HOOK and MARK_VARIABLE not in environ:
             if not is_needed:
                 return Finding("hook", OK, "not needed, since an emitter was started by hand")
@@ -73,7 +87,11 @@ class ThisNode:
             if error := _import_error(interpreter, f"raylog_otel.{module}", environ):
                 fix = f"install it there: {install_advice(interpreter)}"
                 return Finding("hook", FAIL, f"{interpreter} cannot import it: {error}", fix)
-        return Finding("hook", OK, f"set {where}, and {python} can import it")
+        detail = f"set {where}, and {python} can import it"
+        if self._raylet:
+            return Finding("hook", OK, detail)
+        only = "only `ray start` calls it, so use `raylog-otel exec` where ray.init() starts Ray"
+        return Finding("hook", OK, f"{detail}; {only}")
 
     def _ray_python(self) -> str:
         if self._raylet and (python := finder.describe_raylet(self._raylet).ray_python):
@@ -137,18 +155,32 @@ class ThisNode:
             yield Finding("emitter", FAIL, "its state folder is another user's", _SAME_USER)
             return
         start = f"{_SET_HOOK} and restart Ray, or start one now: raylog-otel run"
+        if self._is_from_ray_init:
+            once = f"raylog-otel run --once --session-dir {shlex.quote(str(self._session))}"
+            start = f"next time, {_USE_EXEC}; to ship this session: {once}"
         if not found:
             yield Finding("emitter", FAIL, "none has run for this session", start)
-        for each in found:
+        for folder, each in zip(folders, found, strict=True):
             called = f"pid {each.pid}, for node {each.node_id[:6]}"
             if each.well:
                 yield Finding("emitter", OK, f"{called}, has sent {each.sent:,} records")
+            elif self._is_from_ray_init and _has_finished(folder):
+                yield Finding("emitter", OK, f"{called}, sent all {each.sent:,} records, and ended")
             elif each.state == status.STUCK:
                 yield Finding("emitter", FAIL, f"{called}, is stuck", each.last_error or _STATUS)
             elif each.running:
                 yield Finding("emitter", FAIL, f"{called}, does not answer", _STATUS)
             else:
                 yield Finding("emitter", FAIL, f"{called}, is {each.state}", start)
+
+    def _rules_files(self) -> list[Path]:
+        """The emitter's, which is named as from Ray's folder, and that of this shell's commands."""
+        named = clean(self.environ.get(_RULES_VARIABLE, "")) if self._raylet else ""
+        found = [self._settings.rules]
+        if self._raylet and named:
+            folder = os.path.realpath(f"/proc/{self._raylet.process.pid}/cwd")
+            found.insert(0, Path(folder, os.path.expanduser(named)))
+        return list(dict.fromkeys(filter(None, found)))
 
     def _state_folders(self) -> list[Path]:
         given = clean(self.environ.get("RAYLOG_OTEL_STATE_DIR", ""))
@@ -161,6 +193,20 @@ class ThisNode:
     def _ships_here(self, folder: Path) -> bool:
         """For an emitter that was started by hand, with a --state-dir of its own."""
         return any(each.session_dir == self._session for each in state.read_nodes(folder.parent))
+
+
+def _has_finished(folder: Path) -> bool:
+    saved = state.read_nodes(folder.parent)
+    return any(each.finished and each.node.node_id == folder.name for each in saved)
+
+
+def _rules(path: Path) -> Finding:
+    try:
+        failure_table(path)
+    except SettingError as error:
+        fix = f"correct the file or {_RULES_VARIABLE}; an emitter reads it only when it starts"
+        return Finding("rules", FAIL, str(error), fix)
+    return Finding("rules", OK, f"{path} is valid")
 
 
 def _import_error(python: str, module: str, environ: Mapping[str, str]) -> str:
