@@ -17,14 +17,15 @@ from raylog_otel.node.processes import Raylet
 from raylog_otel.records import SECOND
 
 # In the arguments of Ray's own processes that are drivers, or start some for other jobs.
-_RAYS_PROGRAMS = ("/raylet/raylet", "/ray/dashboard/", "ray.util.client.server")
+_RAYS_PROGRAMS = ("/raylet/raylet", "/ray/dashboard/dashboard.py", "ray.util.client.server")
 _COARSE_TIME = SECOND // 10  # A file's time lags the clock.
 
 
 class _Whose(Enum):
+    """Of a process that descends from the command."""
+
     COMMAND = auto()
     RAY = auto()
-    OTHER = auto()
 
 
 class DriverFinder:
@@ -33,9 +34,13 @@ class DriverFinder:
     def __init__(self, job: Job, pid: int) -> None:
         self._job, self._pid = job, pid
         self._whose = {pid: _Whose.COMMAND}
+        recorder = processes.Process.find(os.getpid())  # It began just before the command.
+        self._start_ticks = recorder.start_ticks if recorder else 0
         self._running: set[int] = set()
         self._young: set[int] = set()
-        self._listed_ns: dict[Path, int] = {}  # For each session, the time of its logs/.
+        self._listed_ns: dict[
+            Path, tuple[int, int]
+        ] = {}  # The times of logs/ at the last listings.
         self._judged: set[Path] = set()
         self.raylets: dict[Path, Raylet] = {}  # This user's, by session.
 
@@ -65,9 +70,8 @@ class DriverFinder:
         logs_dir, found = session_dir / "logs", []
         changed_ns = sessions.changed_ns(logs_dir)
         # A time is trusted once it has been seen twice, since two files can come within one tick.
-        if changed_ns != self._listed_ns[session_dir]:
-            is_second_look = -changed_ns == self._listed_ns[session_dir]
-            self._listed_ns[session_dir] = changed_ns if is_second_look else -changed_ns
+        if self._listed_ns[session_dir] != (changed_ns, changed_ns):
+            self._listed_ns[session_dir] = self._listed_ns[session_dir][1], changed_ns
             with suppress(OSError):
                 paths = (
                     logs_dir / name for name in os.listdir(logs_dir) if "-core-driver-" in name
@@ -81,23 +85,25 @@ class DriverFinder:
         running = set(processes.pids())
         new, self._running = running - self._running, running
         for pid in sorted(new | (self._young & running)):
-            if words := list(filter(None, processes.arguments(pid))):
-                self._whose[pid] = self._judge(pid, words)
-            elif pid in new and pid != self._pid:
-                self._whose[pid] = _Whose.OTHER
+            if pid in new and pid != self._pid:
+                self._whose.pop(pid, None)  # Pids recur.
+            process = processes.Process.find(pid)
+            if process and process.start_ticks >= self._start_ticks:
+                self._judge(pid)
             raylet = processes.raylet(pid) if processes.name(pid) == "raylet" else None
             if raylet and processes.is_ours(pid) and raylet.session_dir not in self.raylets:
                 self.raylets[raylet.session_dir] = raylet
-                self._listed_ns[raylet.session_dir] = 0
+                self._listed_ns[raylet.session_dir] = 0, 0
                 if raylet.environ.get(JOB_VARIABLE) == self._job.submission_id:
                     yield raylet.session_dir
         self._young = new
 
-    def _judge(self, pid: int, words: list[str]) -> _Whose:
-        parent = self._whose.get(processes.parent(pid), _Whose.OTHER)
-        if parent is _Whose.RAY or any(each in " ".join(words[:4]) for each in _RAYS_PROGRAMS):
-            return _Whose.RAY
+    def _judge(self, pid: int) -> None:
+        parent = self._whose.get(processes.parent(pid))
         # A process may clear its environment, and another `exec` within this one replaces the id.
-        if named := processes.environ(pid).get(JOB_VARIABLE):
-            return _Whose.COMMAND if named == self._job.submission_id else _Whose.OTHER
-        return _Whose.COMMAND if pid == self._pid else parent
+        named = processes.environ(pid).get(JOB_VARIABLE)
+        if named and named != self._job.submission_id:
+            self._whose.pop(pid, None)
+        elif named or parent:
+            is_rays = any(word.endswith(_RAYS_PROGRAMS) for word in processes.arguments(pid)[:4])
+            self._whose[pid] = _Whose.RAY if is_rays else parent or _Whose.COMMAND

@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, NoReturn
 from raylog_otel.capture import ENDED, STARTED, Job
 from raylog_otel.capture.streams import Stream, to_nowhere
 from raylog_otel.launch.link import say
+from raylog_otel.node import processes
 
 if TYPE_CHECKING:
     from raylog_otel.capture.recording import Recording
 
-_TERMINAL_CHECK_MS = 200
+_TERMINAL_CHECK_MS, _KEY_CHECK_MS = 200, 20
 _LARGEST_PIPE_BYTES = 1024 * 1024
 _GONE = select.POLLERR | select.POLLHUP
 
@@ -80,9 +81,12 @@ class _Recorder:
             if not stream.unwritten:
                 waits.register(stream.source, select.POLLIN)
         terminals = [stream for stream in streams if stream.is_terminal and self._end is None]
-        ready = dict(waits.poll(_TERMINAL_CHECK_MS if terminals else None))
+        pauses = (_KEY_CHECK_MS if each.wants_keys else _TERMINAL_CHECK_MS for each in terminals)
+        ready = dict(waits.poll(min(pauses, default=None)))
         for stream in terminals:
             stream.copy_modes()
+            if stream.wants_keys and processes.is_in_foreground(self._pid):
+                stream.copy_keys()
             if stream.copy_size():  # The terminal's own signal came before the size had changed.
                 with suppress(OSError):
                     os.killpg(os.getpgid(self._pid), signal.SIGWINCH)

@@ -22,8 +22,8 @@ from raylog_otel.node.processes import Raylet
 from raylog_otel.node.state import FolderLock
 from raylog_otel.schema import JobState
 
-_LOOK_S = 0.2
-_PAUSE_PER_LOOK = 50  # On a crowded node, looking takes at most a fiftieth of a core.
+# Between looks for drivers. On a crowded node a look takes longer, and so does the pause.
+_LEAST_PAUSE_S, _LONGEST_PAUSE_S, _PAUSE_PER_LOOK = 0.2, 1.0, 50
 
 
 class Recording:
@@ -72,15 +72,17 @@ class Recording:
         self._shipping.finish()
 
     def _watch(self) -> None:
+        with suppress(OSError):
+            exec_folders.remove_oldest()
         pause_s = 0.0
-        while not self._ended.wait(pause_s):
-            began_s = time.thread_time()
-            self._look()
-            if not pause_s:
-                with suppress(OSError):
-                    exec_folders.remove_oldest()
+        try:
+            while not self._ended.wait(pause_s):
                 began_s = time.thread_time()
-            pause_s = max(_LOOK_S, (time.thread_time() - began_s) * _PAUSE_PER_LOOK)
+                self._look()
+                spent_s = time.thread_time() - began_s
+                pause_s = min(max(spent_s * _PAUSE_PER_LOOK, _LEAST_PAUSE_S), _LONGEST_PAUSE_S)
+        except Exception as error:
+            say(f"the command runs on, but its drivers are no longer looked for ({error!r})")
 
     def _look(self) -> None:
         for session_dir, job_id in self._drivers.look():
@@ -125,5 +127,9 @@ class Recording:
         except OSError as error:
             if not self._has_complained:
                 self._has_complained = True
-                where = error.filename or (self._current and self._current.folder) or "its folder"
+                where = (
+                    error.filename
+                    or (self._current and self._current.folder)
+                    or exec_folders.root()
+                )
                 say(f"the command runs on, but its log is incomplete: {where}: {error.strerror}")

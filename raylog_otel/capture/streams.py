@@ -12,7 +12,7 @@ import termios
 from contextlib import suppress
 
 _READ_BYTES = 64 * 1024
-_OUTPUT_FLAGS = 1  # Their place in what `tcgetattr` returns.
+_OUTPUT_FLAGS, _LOCAL_FLAGS = 1, 3  # Their places in what `tcgetattr` returns.
 _SIZE_BYTES = 8
 
 
@@ -29,6 +29,7 @@ class Stream:
         self.read_bytes = 0
         self.is_open = True
         self.has_lost_reader = False
+        self.wants_keys = False  # A program has asked this terminal for single keys.
         self._is_file = stat.S_ISREG(os.fstat(target).st_mode)
         self._room = select.poll()
         self._room.register(self.destination, select.POLLOUT)
@@ -38,7 +39,7 @@ class Stream:
                 modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # The real terminal adds each \r.
                 termios.tcsetattr(self.source, termios.TCSANOW, modes)
             self._modes = termios.tcgetattr(self.source)
-            self._size = b""
+            self._name, self._size = os.ttyname(self.inlet), b""
             self.copy_size()
 
     def read(self) -> bytes:
@@ -93,8 +94,26 @@ class Stream:
         with suppress(termios.error):
             if self.is_terminal and (modes := termios.tcgetattr(self.source)) != self._modes:
                 self._modes = list(modes)
+                self.wants_keys = not modes[_LOCAL_FLAGS] & termios.ICANON
                 modes[_OUTPUT_FLAGS] |= termios.OPOST
                 termios.tcsetattr(self.destination, termios.TCSANOW, modes)
+
+    def copy_keys(self) -> None:
+        """For `less`, which reads keys from stderr's terminal. curses reads its own from stdin."""
+        with suppress(OSError):
+            if select.select([self.destination], [], [], 0)[0] and self._is_being_read():
+                os.write(self.source, os.read(self.destination, _READ_BYTES))
+
+    def _is_being_read(self) -> bool:
+        """Linux refuses even an empty read of a terminal while another process waits in one."""
+        descriptor = os.open(self._name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            os.read(descriptor, 0)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
 
 
 def open_all() -> list[Stream]:

@@ -56,6 +56,12 @@ def parent(pid: int) -> int:
     return int(fields[1]) if fields else 0
 
 
+def is_in_foreground(pid: int) -> bool:
+    """Whether its process group is the one that its terminal sends keys to."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return bool(fields) and fields[2] == fields[5]
+
+
 def environ(pid: int) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0") if entry)
     return {variable: value for variable, _, value in pairs}

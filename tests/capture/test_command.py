@@ -87,9 +87,10 @@ def test_a_signal_to_every_process_of_the_job_loses_no_output(execs, why):
     process = execs.start("sh", "-c", "trap 'echo saved; exit 1' TERM; echo waiting; read go")
     process.stdout.readline()
 
-    for each in psutil.Process(process.pid).children():
+    process.send_signal(signal.SIGSTOP)
+    for each in [process, *psutil.Process(process.pid).children()]:
         each.terminate()
-    process.terminate()
+    process.send_signal(signal.SIGCONT)
 
     assert (process.stdout.read(), process.wait(60)) == ("saved\n", 1)
     assert why(job_in(process.stderr.read()))["state"] == "STOPPED"

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 import stat
 from collections import Counter
 
@@ -107,16 +108,18 @@ def test_with_no_backend_no_emitter_starts_and_the_job_is_running(execs, why):
 def test_a_nodes_emitter_ships_the_job_and_only_its_own_drivers(execs, host, receiver):
     host.start()
     receiver.wait_for(lambda record: record.event == "ray.node_started")
-    nested = ("sh", "-c", '"$@" 02000000; env -i PYTHONPATH="$PYTHONPATH" "$@" 03000000', "sh")
+    two = 'read go; "$@" 02000000; env -i PYTHONPATH="$PYTHONPATH" "$@" 03000000'
+    driver = ("sh", *JOINS, host.session_dir)
 
     with Receiver() as other:
-        first = execs.start(*nested, *JOINS, host.session_dir, env=other.environ)
-        second = execs.start(*JOINS, host.session_dir, "04000000")
+        first = execs.start("sh", "-c", two, *driver, env=other.environ)
+        second = execs.start("sh", "-c", 'read go; "$@" 04000000', *driver)
         name = job_in(first.stderr.readline())
-        for job_id in ("02000000", "03000000"):
+        receiver.wait_for(lambda record: record.event == "ray.job_started", count=2)
+        for process, job_id in ((first, "02000000"), (second, "04000000"), (first, "03000000")):
+            print(file=process.stdin, flush=True)
             receiver.wait_for(lambda each, job=job_id: each.body.endswith(f"the driver {job}."))
-            print(file=first.stdin, flush=True)
-        said = [process.communicate(timeout=60)[1] for process in (first, second)]
+        said = [process.communicate("\n", timeout=60)[1] for process in (first, second)]
 
     receiver.wait_for(lambda record: record.event == "ray.job_finished", count=2)
     tasks = receiver.wait_for(lambda record: "task of" in record.body, count=3)
@@ -125,23 +128,21 @@ def test_a_nodes_emitter_ships_the_job_and_only_its_own_drivers(execs, host, rec
     assert not other.requests and not notices("".join(said))
 
 
-def test_a_driver_of_a_cluster_that_the_command_starts_is_not_the_commands(execs, tmp_path, why):
-    script = f"""
-        import subprocess, sys
-        from tests.support.execs import run_local_cluster
-        def start_dashboard(session_dir):
-            code = "import subprocess, sys; subprocess.run(sys.argv[2:])"
-            words = [*{JOINS!r}, session_dir, "02000000"]
-            subprocess.run([sys.executable, "-c", code, "/ray/dashboard/dashboard.py", *words])
-        run_local_cluster(start_dashboard)
-    """
-    process = execs.start(*python(script))
-    name = job_in(process.stderr.readline())
-    process.stdout.readline(), process.stdout.readline()
-    until(lambda: why(name)["job_id"])
-    process.communicate(timeout=60)
+def test_a_driver_that_rays_own_process_starts_is_not_the_commands(execs, host, receiver):
+    host.start()
+    starter = python("import subprocess, sys; subprocess.run(sys.argv[2:])")
+    as_dashboard = (*starter, "/lib/ray/dashboard/dashboard.py", *JOINS, host.session_dir)
+    as_own = (*starter, "train.py", *JOINS, host.session_dir)
+    script = f"{shlex.join(map(str, as_dashboard))} 02000000 <>never & read go; "
+    script += f"{shlex.join(map(str, as_own))} 03000000"
+    os.mkfifo(execs.folder / "never")  # So that the first driver runs on.
+    process = execs.start("sh", "-c", script)
+    process.stdout.readline()
+    print(file=process.stdin, flush=True)
 
-    assert why(name)["job_id"] == "01000000"
+    receiver.wait_for(lambda record: record.body.endswith("the driver 03000000."))
+
+    assert len(receiver.find(lambda record: "has started the driver" in record.body)) == 1
 
 
 def test_a_node_with_no_emitter_is_shipped_without_speaking_for_it(execs, receiver, tmp_path):

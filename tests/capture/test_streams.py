@@ -157,6 +157,22 @@ def test_curses_reads_single_keys_and_leaves_the_terminal_as_it_was(execs):
     assert terminal.modes == before
 
 
+def test_a_pager_that_reads_keys_through_stderr_gets_them(execs):
+    code = """
+        import os, tty
+        keyboard = os.open(os.ttyname(2), os.O_RDONLY)
+        tty.setcbreak(keyboard)
+        print("more")
+        print("got", os.read(keyboard, 1))
+    """
+    terminal = execs.terminal(*EXEC, *python(code))
+    terminal.expect("more")
+
+    terminal.type("q")
+
+    terminal.expect("got b'q'")
+
+
 @pytest.mark.parametrize(
     ("writes", "logged"),
     [

@@ -69,13 +69,13 @@ class Watch:
 
     def __init__(self, emitter: Emitter, session_dir: Path) -> None:
         self._emitter = emitter
-        self._reader = SessionReader(emitter.shipper, session_dir, emitter.settings)
+        self.reader = SessionReader(emitter.shipper, session_dir, emitter.settings)
         try:
-            self._lock = emitter.take_lock(self._reader)
+            self._lock = emitter.take_lock(self.reader)
         except LockTaken:
-            self._reader.close()
+            self.reader.close()
             raise
-        emitter.readers.append(self._reader)
+        emitter.readers.append(self.reader)
         self.running = False
         self.ended_at: float | None = None
         self.raylet_hangs = False
@@ -92,7 +92,7 @@ class Watch:
         if self.running and not self._node_runs():
             self.running, self.ended_at = False, now
             loop.announce_stopped(self._emitter, self._lock)
-            self._reader.flush()
+            self.reader.flush()
         if self._lock.outdated and not self.running:
             self._change_lock()
         if not self.running and self._lock.node.node_id and self._node_runs():
@@ -101,8 +101,8 @@ class Watch:
 
     def is_stopping(self) -> bool:
         node = self._lock.node
-        raylet = self._reader.finder.raylet(node.node_id)
-        self._signs.look(self._reader.session_dir, node.number, raylet)
+        raylet = self.reader.finder.raylet(node.node_id)
+        self._signs.look(self.reader.session_dir, node.number, raylet)
         # A sidecar, which sees no raylet, is signalled when its pod ends. Its raylet may show
         # nothing for 30 s, while `ray start` asks a GCS that has gone to drain the node.
         return self._signs.seen or not (raylet or self._emitter.waker.interrupted)
@@ -112,24 +112,24 @@ class Watch:
 
     def close(self, *, finished: bool) -> None:
         self._emitter.release_lock(self._lock, finished=finished)
-        self._emitter.readers.remove(self._reader)
-        self._reader.close()
+        self._emitter.readers.remove(self.reader)
+        self.reader.close()
 
     def _node_runs(self) -> bool:
         if self.raylet_hangs:
             return False
         node = self._lock.node
-        if raylet := self._reader.finder.raylet(node.node_id):
+        if raylet := self.reader.finder.raylet(node.node_id):
             return raylet.process.alive()
         # A restarted raylet takes over its forerunner's socket, but not its log's number.
-        sockets = self._reader.session_dir / "sockets"
+        sockets = self.reader.session_dir / "sockets"
         return not self._lock.outdated and any(
             s.parent == sockets for s in sessions.raylet_sockets()
         )
 
     def _change_lock(self) -> None:
         try:
-            lock = self._emitter.take_lock(self._reader)
+            lock = self._emitter.take_lock(self.reader)
         except LockTaken:
             return  # That node has its own emitter to speak for it.
         self._emitter.release_lock(self._lock)

@@ -17,7 +17,7 @@ from raylog_otel import config
 from raylog_otel.config import SettingError, Settings
 from raylog_otel.emitter.lifecycle.by_hand import Watch
 from raylog_otel.emitter.lock import LockTaken
-from raylog_otel.emitter.loop import Emitter
+from raylog_otel.emitter.loop import LAST_TRY_S, Emitter
 from raylog_otel.emitter.shipping import shipper
 from raylog_otel.emitter.shipping.sessions import PendingFlush, SessionReader
 from raylog_otel.export import settings as export_settings
@@ -35,6 +35,7 @@ class _JobsFolders:
     def __init__(self, emitter: Emitter) -> None:
         self._emitter = emitter
         self._watches: list[Watch] = []
+        self._leaving: dict[Watch, shipper.Flush] = {}
         self._unread = b""
 
     def follow(self) -> None:
@@ -64,8 +65,8 @@ class _JobsFolders:
             watch.close(finished=is_sent and not watch.running)
 
     def _has_job_ended(self) -> bool:
-        for watch in self._watches:
-            watch.update(time.monotonic())
+        for watch in list(self._watches):
+            self._update(watch, time.monotonic())
         with suppress(BlockingIOError):
             while data := os.read(0, 65536):
                 *lines, self._unread = (self._unread + data).split(b"\n")
@@ -73,6 +74,17 @@ class _JobsFolders:
                     self._add(Path(folder), has_started_node)
             return True
         return False
+
+    def _update(self, watch: Watch, now: float) -> None:
+        """Drops a cluster some time after its end, since a test suite may start hundreds."""
+        watch.update(now)
+        if watch.ended_at is not None and now > watch.ended_at + LAST_TRY_S:
+            if watch not in self._leaving:
+                self._leaving[watch] = watch.reader.flush()
+            if self._emitter.shipper.reached(self._leaving[watch]):
+                del self._leaving[watch]
+                self._watches.remove(watch)
+                watch.close(finished=True)
 
     def _add(self, folder: Path, has_started_node: bool) -> None:
         """It speaks only for the job's own node. Another's heartbeats would end as if it died."""
