@@ -9,6 +9,7 @@ KEPT = {
     Source.DRIVER: (messages.CORE_STARTS_OR_ENDS, messages.GCS_LOST),
     Source.SYSTEM: (
         # What `why` and `jobs` look for.
+        messages.CONNECTED,
         messages.NODE_LEFT,
         messages.GCS_STOPPED,
         messages.GCS_LOST,
