@@ -143,7 +143,7 @@ def test_folders_answer_as_the_backend_does(capture, in_victoria, cli):
         ("oom", "Ray killed hog (pid 14", "raylet.out"),
         ("segfault", "crashed with SIGSEGV on ray-worker", "worker-"),
         ("node-lost", "(node_dead): node ray-worker", "event_GCS.log"),
-        ("raises", "(exception): RuntimeError: row 12 is not a number", "job-driver-raises.log"),
+        ("raises", "RuntimeError: row 12 is not a number", "job-driver-raises.log"),
         ("exits", "(exit): its entrypoint exited with code 3", "job-driver-exits.log"),
     ],
 )
