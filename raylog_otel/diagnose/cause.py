@@ -26,6 +26,8 @@ from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
 
+_PREFIXES = (Attr.RANK, Attr.LOCAL_RANK, Attr.PROCESS_TITLE)
+
 
 def find(history: History) -> Finding | None:
     """None where nothing shows a failure."""
@@ -57,14 +59,17 @@ def _behind(history: History, ending: Error) -> Finding | None:
     # These two show in the ending's words, whatever its row.
     if serve.points_to_serve(ending) and (error := serve.error_behind(history, ending)):
         return Finding(error)
-    if errors.waited_in_vain(ending) and (error := history.thread_error()):
-        return Finding(replace(error, related=f"it ended a thread, which led to {ending.line}"))
+    if errors.waited_in_vain(ending) and (error := history.background_error()):
+        led_to = f"it ended a {'task' if error.call else 'thread'}, which led to {ending.line}"
+        return Finding(replace(error, related=led_to))
     if failure.cause == Cause.CRASH and failure is not cluster.GCS_LOST:
         return _behind_signal(history, ending)
     if failure.is_echo:
         return _behind_echo(history, ending)
     if ending.points_elsewhere:
         return _behind_wrapper(history, ending)
+    if failure is cluster.EXIT:
+        return _behind_exit(history, ending)
     return _place_of_root(history, ending)
 
 
@@ -144,6 +149,9 @@ def _death_or_its_cause(history: History, worker: Worker) -> Finding:
 def _behind_signal(history: History, ending: Error) -> Finding | None:
     """The driver itself was killed, or a process that it had started."""
     node_id = ending.entry.get(Tag.NODE_ID)
+    lost = [each for each in history.recent(ONE_BURST) if each.is_of_node]
+    if gone := next((each for each in lost if each.node_id == node_id), None):
+        return deaths.explain(history, gone)  # A raylet takes its processes along.
     if "SIGKILL" in ending.words or "Killed" in ending.line:
         killed = deaths.killed_for_memory(history, node_id, history.end)
         return Finding(killed, node_id=node_id) if killed else None
@@ -162,7 +170,7 @@ def _behind_echo(history: History, echo: Error) -> Finding | None:
             owned = f"it was the owner of an object that the job needed; {found.error.related}"
             return replace(found, error=replace(found.error, related=owned.rstrip("; ")))
         return found
-    if error := _first_ranks_error(history):
+    if error := _first_ranks_error(history) or _ended_a_sibling(history):
         return Finding(error)
     return ranks.with_silent_peers(history, echo)
 
@@ -184,6 +192,15 @@ def _behind_wrapper(history: History, wrapper: Error) -> Finding | None:
         return deaths.explain(history, first)
     echo = next((each.error for each in history.recent() if each.error.failure.is_echo), None)
     return _behind_echo(history, echo) if echo else None
+
+
+def _behind_exit(history: History, ending: Error) -> Finding | None:
+    """A program that exits over its failed trials seldom says what they failed of."""
+    trials = [each.error for each in history.driver.tracebacks if each.error.trial]
+    if not (trials and "trial" in ending.words.lower()):
+        return None
+    found = _behind(history, trials[-1]) or Finding(trials[-1])
+    return replace(found, error=replace(found.error, related=f"then it exited: {ending.words}"))
 
 
 def _place_of_root(history: History, root: Error) -> Finding | None:
@@ -219,9 +236,24 @@ def _in_drivers_log(history: History, wrapper: Error) -> Finding | None:
 
 
 def _first_ranks_error(history: History) -> Error | None:
-    """Under torchrun, all ranks write to the driver's log."""
+    """The ranks of torchrun and the processes of vLLM write to the driver's log, with prefixes."""
+    roots = [
+        each
+        for each in _open_errors_of_driver(history)
+        if each.is_root and any(map(each.entry.get, _PREFIXES))
+    ]
+    return next((each for each in roots if roots[-1].time - each.time <= ONE_BURST), None)
+
+
+def _ended_a_sibling(history: History) -> Error | None:
+    """The last exception that nothing caught, where a script has started several processes."""
+    uncaught = {
+        id(each.error)
+        for each in history.driver.errors
+        if each.traceback and each.traceback.is_from_the_top
+    }
     found = _open_errors_of_driver(history)
-    return next((each for each in found if each.entry.get(Attr.RANK) and each.is_root), None)
+    return next((each for each in found[::-1] if id(each) in uncaught and each.is_root), None)
 
 
 def _open_errors_of_driver(history: History) -> list[Error]:

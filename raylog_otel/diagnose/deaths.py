@@ -89,11 +89,12 @@ def _of_node(history: History, loss: Incident) -> Finding:
     ]
     said = [each.error for each in Output(lines, history.table).errors]
     known = [each for each in said if each.is_root and each.summary]
-    fatal = [each for each in said if each.type or each.entry.level == "FATAL"]
+    fatal = [each for each in said if each.entry.level == "FATAL"]
+    raised = [each for each in said if each.type]
     error = loss.error
     if agent := _failed_agent(" ".join([error.words, *(each.body for each in lines)])):
         error = replace(errors.as_failure(error, cluster.AGENT_DIED), words=agent)
-    return Finding(error, node_id=loss.node_id, before=next(iter(known or fatal), None))
+    return Finding(error, node_id=loss.node_id, before=next(iter(known or fatal or raised), None))
 
 
 def _failed_agent(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from raylog_otel.diagnose import cause, serve, waits
 from raylog_otel.diagnose import ending as endings
+from raylog_otel.diagnose.errors import Error
 from raylog_otel.diagnose.explanation import Diagnosis, Evidence, Explainer
 from raylog_otel.diagnose.history import Finding, History
 from raylog_otel.diagnose.job import JobRecords
@@ -46,7 +47,7 @@ def needs_details(records: JobRecords, table: FailureTable) -> bool:
         not is_plain
         or bool(ending.rank)
         or serve.points_to_serve(ending)
-        or _is_timeout(ending.line)
+        or _may_have_given_up(ending)
     )
 
 
@@ -57,11 +58,10 @@ def diagnose(records: JobRecords, table: FailureTable) -> Diagnosis:
     if found:
         diagnosis = Explainer(records, found, history.ending, table).explain()
         _add_ending(diagnosis, history, records)
-        is_start = found.error.failure is cluster.START_TIMEOUT
-        if wait and wait.is_its_own and (is_start or _is_timeout(found.error.line)):
+        if wait and wait.is_its_own and _may_have_given_up(found.error):
             _add_wait(diagnosis, wait)
     elif wait and wait.is_its_own:
-        diagnosis = _waiting(records, wait)
+        diagnosis = _waiting(history, wait)
     elif records.job.is_active:
         diagnosis = _running(records, history)
     else:
@@ -77,14 +77,15 @@ def diagnose(records: JobRecords, table: FailureTable) -> Diagnosis:
     return diagnosis
 
 
-def _waiting(records: JobRecords, wait: Wait) -> Diagnosis:
-    job = records.job
+def _waiting(history: History, wait: Wait) -> Diagnosis:
+    job, last = history.job, history.last_output
+    hint = f"its last line: {first_line(last)}" if last and not wait.resources else ""
     who = "it" if job.has_run else "its entrypoint"
     is_stopped = job.state == JobState.STOPPED
     lead = f"it was stopped while {who} waited for" if is_stopped else f"{who} waits for"
     return Diagnosis(
         wait.failure,
-        one_line("", f"{lead} {wait.words}"),
+        one_line("", f"{lead} {wait.words}", hint),
         fingerprint(wait.failure.kind, wait.resources),
         [Evidence(each, [first_line(each)]) for each in wait.evidence],
         list(wait.failure.advice),
@@ -228,15 +229,18 @@ def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
 
 def _open_error(history: History) -> str:
     """The last exception after which a thread or a worker did not go on."""
-    if error := history.thread_error():
-        return f"a thread of its driver died of {error.line}"
+    if error := history.background_error():
+        who = f"task {error.call.name}" if error.call else "a thread of its driver"
+        return f"{who} died of {error.line}"
     raised = [each for each in history.incidents.all if each.error.type and not each.was_outlived]
     last = next((each for each in raised[::-1] if each.error.is_root), None)
     return f"{last.worker} raised {last.error.line}" if last else ""
 
 
-def _is_timeout(line: str) -> bool:
-    return any(words in line.lower() for words in ("timeout", "timed out"))
+def _may_have_given_up(error: Error) -> bool:
+    """On something that it waited for."""
+    is_timeout = any(words in error.line.lower() for words in ("timeout", "timed out"))
+    return is_timeout or error.failure in (cluster.START_TIMEOUT, cluster.EXIT)
 
 
 def _time(time: int) -> str:

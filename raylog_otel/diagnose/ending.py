@@ -17,7 +17,6 @@ from raylog_otel.schema import Attr, Cause
 
 _LAST_LINES = 5  # So many may follow the traceback of a program that caught it, and then exited.
 _LAST_ERROR_WITHIN = 30  # Lines.
-_WORDS_OF_A_SENTENCE = 6
 _NOT_FOUND = 127  # A shell's exit code.
 _LONGEST_EXIT = 10 * MINUTE  # Exit handlers may upload a run's files.
 _FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL")
@@ -92,6 +91,11 @@ def _heads_reason(end: Entry, table: FailureTable) -> Error | None:
 def _of_crash(crash: Error, driver: Output) -> Error:
     """Native code often says what is wrong just before it aborts."""
     before = last_error(driver)
+    if crash.words == "SIGABRT" and not (before and before.summary):
+        # A watchdog's report of a lost peer is long, and the stacks of all threads follow it.
+        echoes = [each for each in driver.errors if each.error.failure.is_echo]
+        recent = [each.error for each in echoes if each.lines_after < _LAST_ERROR_WITHIN]
+        before = next((each for each in recent if each.summary), before)
     if before and before.failure is not cluster.EXCEPTION and crash.words != "SIGKILL":
         return before
     return replace(crash, related=last_words(driver))
@@ -117,9 +121,8 @@ def _was_fatal(printed: Printed, job: Job) -> bool:
     following = printed.following
     if job.exit_code not in (1, None):  # Python's own code for an exception is 1.
         return not following and printed.error.failure.cause != Cause.EXCEPTION
-    if printed.traceback.heading.startswith(_HYDRA) or any(
-        each.body.startswith(_HYDRA) for each in following
-    ):
+    next_lines = (each.body for each in printed.stream[printed.end : printed.end + _LAST_LINES])
+    if any(each.startswith(_HYDRA) for each in (printed.traceback.heading, *next_lines)):
         return True
     if printed.traceback.is_from_the_top and not printed.error.entry.get(Attr.LOGGER):
         logged = (each.time for each in printed.stream[printed.end :] if each.severity)
@@ -133,8 +136,6 @@ def _of_exit(job: Job, driver: Output) -> Error | None:
     error, last = last_error(driver), driver.last_lines(1)
     if job.exit_code == _NOT_FOUND:
         return _of_missing_command(job, driver)
-    if error and last and _is_only_quoted(error, last[0]):
-        error = None
     if error and job.exit_code in (1, None) and not error.type and errors.names_exception(error):
         return error  # A syntax error has no traceback.
     if error and error.failure is not cluster.EXCEPTION and not error.type:
@@ -166,13 +167,6 @@ def _as_exit(error: Error) -> Error:
     if error.failure.cause != Cause.EXCEPTION:
         return error
     return replace(error, failure=replace(error.failure, cause=Cause.EXIT))
-
-
-def _is_only_quoted(error: Error, last: Entry) -> bool:
-    """An exception's line with no traceback and no level, after which the program had its say."""
-    is_bare = errors.names_exception(error) and not (error.type or error.entry.severity)
-    has_say = not last.severity and len(last.body.split()) >= _WORDS_OF_A_SENTENCE
-    return is_bare and has_say and last is not error.entry
 
 
 def _last(job: Job) -> Entry:

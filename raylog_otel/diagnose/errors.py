@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from raylog_otel.diagnose.table import FailureTable, Match
 from raylog_otel.diagnose.tracebacks import (
+    Call,
     Frame,
     Link,
     Raised,
@@ -34,8 +35,10 @@ _ERROR_LINE = re.compile(
     r"|[\w ./-]{0,60}\b(?i:failed|error|exception|caught)\b[\w ./-]{0,60}: "
     r"|.{0,200} NCCL WARN |.{0,400} Assertion `|/bin/\w+: |\S{1,200}: line \d+: "
     r"|FAILED \S"
+    r"|(?:Could not|Couldn't|Cannot|Unable to|Failed to) \w"
     r"|[\w./-]{1,100}(?: \(\w+\))?: .{0,400}\b(?:[Cc]annot|No such file|not found|denied)\b)"
 )
+_NAMES_EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Interrupt)(?::|$)")
 _SEE_ELSEWHERE = re.compile(r"(?i)\b(?:see|check)\b.{0,30}\b(?:above|logs?)\b")
 _GOES_ON = re.compile(r":$|\d validation errors? for ")
 _NAMED_PID = re.compile(r"\bpid(?:=|: |\(s\) | )(\d{1,9})\b")
@@ -54,6 +57,7 @@ class Error:
     text: str = ""  # All that it says, with its wrappers, to look for ids in.
     type: str = ""
     frame: Frame | None = None
+    call: Call | None = None
     rank: str = ""
     trial: str = ""
     related: str = ""  # Another exception of its chain, in words that join it on.
@@ -136,7 +140,7 @@ def waited_in_vain(error: Error) -> bool:
 
 
 def names_exception(error: Error) -> bool:
-    return bool(re.match(r"[\w.]{0,200}(?:Error|Exception|Interrupt)(?::|$)", error.line))
+    return bool(_NAMES_EXCEPTION.match(error.line))
 
 
 def _is_error_line(entry: Entry, line: str, match: Match | None) -> bool:
@@ -167,7 +171,8 @@ def _of_chain(entry: Entry, chain: Sequence[Raised], table: FailureTable) -> Err
         known = (error for raised, error in telling[1:] if raised.link is Link.CAUSED)
         root = next((each for each in known if each.is_root and each.summary), root)
     first, last = read[0][1], telling[-1][1]
-    if root is not last and root.words.partition(": ")[2] not in last.line:
+    is_reworded = root.summary and root.failure is last.failure
+    if root is not last and not is_reworded and root.words.partition(": ")[2] not in last.line:
         return replace(root, related=f"which led to {last.line}")
     if root is not first and first.type in _OF_THE_WORLD:
         return replace(root, related=f"after {first.line}")
@@ -202,6 +207,7 @@ def _of_raised(entry: Entry, raised: Raised, table: FailureTable) -> Error:
         words,
         type=raised.type,
         frame=own_frame(raised.frames),
+        call=raised.call,
         rank=raised.rank,
         points_elsewhere=points_elsewhere,
     )

@@ -95,7 +95,7 @@ class Explainer:
             cluster.SUPERVISOR_DIED,
         ):
             diagnosis = self._crash()
-        elif failure.cause == Cause.EXIT:
+        elif failure is cluster.EXIT or (failure.cause == Cause.EXIT and not self._where()):
             diagnosis = self._exit()
         else:
             diagnosis = self._raised()
@@ -105,12 +105,7 @@ class Explainer:
         return diagnosis
 
     def _raised(self) -> Diagnosis:
-        error, worker = self._error, self._found.worker
-        who = str(worker or "") or (f"rank {error.rank}" if error.rank else "")
-        who = f"trial {error.trial}" if error.trial else who
-        where = f"in {who}{self._on_node}" if who else ""
-        if where and (tpu_worker := self._entry.get(Tag.TPU_WORKER_ID)):
-            where += f", TPU worker {tpu_worker}"
+        error, worker, where = self._error, self._found.worker, self._where()
         is_bare = error.frame and error.line == error.type and not error.summary
         remarks = (f"at {error.frame}" if is_bare else "", self._silence(), error.related)
         words = (
@@ -161,13 +156,28 @@ class Explainer:
         }
         return diagnosis
 
+    def _where(self) -> str:
+        error, call = self._error, self._error.call
+        who = str(self._found.worker or "") or (f"rank {error.rank}" if error.rank else "")
+        who = f"trial {error.trial}" if error.trial else who
+        # For a plain bug the frame tells more. For a full disk or a missing module, the node does.
+        is_plain = error.failure is cluster.EXCEPTION and (error.frame or error.line != error.type)
+        if not who and call and not is_plain:
+            return f"in task {call.name[:60]} (pid {call.pid})" + (
+                f" on {call.address}" if call.address else ""
+            )
+        where = f"in {who}{self._on_node}" if who else ""
+        if where and (tpu_worker := self._entry.get(Tag.TPU_WORKER_ID)):
+            where += f", TPU worker {tpu_worker}"
+        return where
+
     def _silence(self) -> str:
-        silent = self._found.silent
-        if not silent or not (last := silent[0].last_line):
+        if not (silent := self._found.silent):
             return ""
+        after = f" after: {first_line(last)}" if (last := silent[0].last_line) else ""
         others = f" and {len(silent) - 1} more" if len(silent) > 1 else ""
         place = self._records.node(silent[0].node_id).place
-        return f"{silent[0]} on {place}{others} fell silent after: {first_line(last)}"
+        return f"{silent[0]} on {place}{others} fell silent{after}"
 
     def _exit(self) -> Diagnosis:
         error, code = self._error, self._job.exit_code
@@ -306,7 +316,7 @@ class Explainer:
         elif failure is cluster.WORKER_EXITED:
             lead = f"{who} exited with code {error.words}"
         elif failure is cluster.SILENT_DEATH:
-            lead, words = f"{who} died with no signal or error in its log", error.words
+            lead, words = f"{who} died with no signal or traceback in its log", error.words
         else:
             lead = f"{who} died"
             words = "the driver ended with it" if failure is cluster.SUPERVISOR_DIED else ""

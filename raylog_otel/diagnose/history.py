@@ -59,12 +59,15 @@ class History:
         """The incidents from `span` before the job's end on, oldest first."""
         return [each for each in self.incidents.all if each.time >= self.end - span]
 
-    def thread_error(self) -> Error | None:
-        """One that ended a thread of the driver, for which the others may then wait in vain."""
-        ended = [
-            each for each in self.driver.tracebacks if each.is_in_thread and each.error.is_root
+    def background_error(self) -> Error | None:
+        """It ended a thread, or a task whose result nobody took. Others may then wait in vain."""
+        of_threads = [each for each in self.driver.tracebacks if each.is_in_thread]
+        recent = [
+            each
+            for each in (*self.driver.unclaimed, *of_threads)
+            if each.error.is_root and each.lines_after < LINES_TO_NOTICE
         ]
-        return ended[-1].error if ended and ended[-1].lines_after < LINES_TO_NOTICE else None
+        return recent[-1].error if recent else None
 
 
 def first_of_last_burst(incidents: list[Incident]) -> Incident | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
-from raylog_otel.diagnose import errors
+from raylog_otel.diagnose import errors, waits
 from raylog_otel.diagnose.errors import Error
 from raylog_otel.diagnose.job import Job, JobRecords
 from raylog_otel.diagnose.output import Output, Printed
@@ -235,7 +235,8 @@ def _went_on(printed: Printed, last_line: Entry | None) -> bool:
 
 def _lost_nodes(records: JobRecords, ending: str) -> Iterator[Incident]:
     job = records.job
-    named = " ".join([ending, *(each.body for each in records.actors)])
+    placed = (each.body for each in records.actors if waits.is_of_job(each, job))
+    named = " ".join([ending, *placed])
     node_ids = job.node_ids | set(_ID.findall(named))
     pods = {
         records.node(each).get(Tag.POD) or records.node(each).get(Tag.HOST): each

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 
 from raylog_otel.diagnose import errors
@@ -22,10 +23,18 @@ _WENT_ON = re.compile(
     r"|recover(?:ed|ing)|continuing|carrying on|falling back|resuming)\b"
 )
 _SKIPPED = re.compile(r"(?i)\b(?:skipping|skipped|ignoring)\b")
-_ENDS_NOTHING = ("Exception ignored", "Unhandled error (suppress", "--- Logging error ---")
+_UNCLAIMED = "Unhandled error (suppress"  # Ray's word of a task whose result nobody asked for.
+_IGNORED = ("Exception ignored", "--- Logging error ---")
+_OF_THE_COMPILER = ("SyntaxError", "IndentationError", "TabError")  # They have no traceback.
+_WORDS_OF_A_SENTENCE = 6
+# What libraries print after an error, which says nothing of it.
+_HINT = re.compile(
+    r"Set the environment variable |Pass --help|Try '.{1,100}' for help|For (?:more|further) "
+    r"|CUDA kernel errors might |For debugging consider |Compile with `TORCH_|Search for `cuda"
+)
 _OF_A_CRASH = re.compile(
     r"\*\*\* SIG|PC: @|\s+@ |Fatal Python error: |Extension modules:|Stack \(most recent"
-    r"|(?:Current t|T)hread 0x|Exception raised from |frame #\d"
+    r"|\*\*\* Check failure stack trace|(?:Current t|T)hread 0x|Exception raised from |frame #\d"
 )
 # What a shell adds: its trace of commands, and its word on a child that a signal has ended.
 _OF_A_SHELL = re.compile(r"\++ \S|(?:Killed|Aborted|Segmentation fault)(?: \(core dumped\))?$")
@@ -71,6 +80,30 @@ class Printed:
         return any(_WENT_ON.match(each) or (was_caught and _SKIPPED.search(each)) for each in said)
 
     @property
+    def is_quoted(self) -> bool:
+        """Whether the program only printed it as text, such as a model's answer.
+
+        Python prints an exception's line below a traceback. One that stands alone is the program's
+        own report only if the program has next to nothing to say after it.
+        """
+        if self.traceback:
+            has_label = messages.MODEL_TEXT.search(self.traceback.heading.encode(), 0, 200)
+            is_text = bool(has_label) and not _is_logged(self.error.entry)
+        else:
+            is_text = errors.names_exception(self.error) and not _is_logged(self.error.entry)
+        if not is_text or self.error.line.startswith(_OF_THE_COMPILER):
+            return False
+        prints = [each.body for each in self.following if not each.severity]
+        has_sentence = any(len(each.split()) >= _WORDS_OF_A_SENTENCE for each in prints)
+        return has_sentence or len(prints) >= _LINES_TO_GO_ON
+
+    @property
+    def is_unclaimed(self) -> bool:
+        return self.error.entry.body.startswith(_UNCLAIMED) or bool(
+            self.traceback and self.traceback.heading.startswith(_UNCLAIMED)
+        )
+
+    @property
     def is_in_thread(self) -> bool:
         return bool(self.traceback and self.traceback.heading.startswith("Exception in thread"))
 
@@ -79,13 +112,15 @@ class Output:
     """The records of a driver or a worker, and of its ranks and subprocesses in the same files."""
 
     def __init__(self, entries: Iterable[Entry], table: FailureTable) -> None:
-        self.entries = list(entries)
+        self.entries, self._table = list(entries), table
         streams: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
         for entry in self.entries:
             streams[_writer(entry)].append(entry)
         found = (each for stream in streams.values() for each in _errors(stream, table))
         order = {id(entry): index for index, entry in enumerate(self.entries)}
-        self.errors = sorted(found, key=lambda each: order[id(each.error.entry)])
+        printed = sorted(found, key=lambda each: order[id(each.error.entry)])
+        self.unclaimed = [each for each in printed if each.is_unclaimed]
+        self.errors = [each for each in printed if not (each.is_unclaimed or each.is_quoted)]
         self._in_tracebacks = {
             id(entry)
             for each in self.errors
@@ -98,9 +133,15 @@ class Output:
         return [each for each in self.errors if each.traceback]
 
     def last_lines(self, count: int) -> list[Entry]:
-        """The program's own, less tracebacks and the report of a crash."""
-        own = (each for each in self.entries if id(each) not in self._in_tracebacks)
-        return list(filter(_is_own_line, own))[-count:]
+        """The program's own, less tracebacks, harmless warnings and the report of a crash."""
+        own = (
+            each
+            for each in reversed(self.entries)
+            if id(each) not in self._in_tracebacks
+            and _is_own_line(each)
+            and not self._table.is_harmless(each.body)
+        )
+        return list(islice(own, count))[::-1]
 
     def error_above(self, raised: Error) -> Error | None:
         """The error line that stands right above that error's traceback."""
@@ -149,14 +190,21 @@ def _errors(stream: list[Entry], table: FailureTable) -> Iterator[Printed]:
                 yield Printed(error, stream, index + 1)
         if traceback:
             start = traceback.end
-            first_line = traceback.entry.body[:100]
-            if not any(each.startswith(_ENDS_NOTHING) for each in (traceback.heading, first_line)):
+            openings = traceback.heading, traceback.entry.body
+            if not any(each.startswith(_IGNORED) for each in openings):
                 yield Printed(errors.of_traceback(traceback, table), stream, start, traceback)
+
+
+def _is_logged(entry: Entry) -> bool:
+    """A print has no level, unless the emitter has made an event of it."""
+    has_header = entry.get(Attr.LOGGER) or entry.get(Attr.CODE_FILE)
+    is_traceback = entry.body.startswith("Traceback")
+    return bool(has_header or (entry.severity and not (entry.event or is_traceback)))
 
 
 def _is_own_line(entry: Entry) -> bool:
     body = entry.body
-    is_foreign = messages.NOT_THE_DRIVERS.match(body) or body.startswith(_ENDS_NOTHING)
+    is_foreign = messages.NOT_THE_DRIVERS.match(body) or body.startswith(_IGNORED)
     return any(map(str.isalnum, body)) and not (
-        is_foreign or _OF_A_CRASH.match(body) or _OF_A_SHELL.match(body)
+        is_foreign or _OF_A_CRASH.match(body) or _OF_A_SHELL.match(body) or _HINT.match(body)
     )

@@ -44,7 +44,7 @@ def _silent_peers(workers: list[Worker], reporters: set[Worker]) -> tuple[Worker
         each
         for each in workers
         if each not in reporters
-        and each.last_line
+        and each.entries
         and (each.rank not in ranks if each.rank and ranks else each.code in codes)
     ]
     peers.sort(key=lambda each: each.last_line.time if each.last_line else 0)

@@ -9,8 +9,10 @@ from raylog_otel.diagnose.tracebacks import Frame
 MAX_SUMMARY_CHARACTERS = 300
 
 _LEAST_OF_A_REMARK = 90
-# Where a native library was built, and the ids and addresses that no reader compares.
-_NOISE = re.compile(r"\[\.{0,2}/[^\]\s]{1,400}:\d+\] | at 0x[0-9a-f]+|\b[0-9a-f]{32,}\b")
+# Where a native library was built, its stack, and the ids and addresses that no reader compares.
+_NOISE = re.compile(
+    r"\[\.{0,2}/[^\]\s]{1,400}:\d+\] | /\S{1,400}\(\+0x.*| at 0x[0-9a-f]+|\b[0-9a-f]{32,}\b"
+)
 _VARIABLE = re.compile(
     r"/tmp/\S*|raysubmit_\w+|\b(?:[A-Za-z]+-)*[A-Za-z]*\d[A-Za-z\d]*\b|\d+|\b[KMGT]i?B\b|\bbytes\b"
     r"|\b[0-9a-f]{8,}\b|\b(?:nan|inf)\b"

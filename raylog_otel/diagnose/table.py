@@ -99,6 +99,10 @@ class FailureTable:
     def is_sites(self, row: Failure) -> bool:
         return row in self.rows[: self._site_count]
 
+    def is_harmless(self, message: str) -> bool:
+        match = self.match(message)
+        return match is not None and match.failure.role is Role.HARMLESS
+
     def has_pattern_in(self, text: str) -> bool:
         return bool(
             self._finder.find_matches_as_indexes(

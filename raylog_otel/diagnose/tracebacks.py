@@ -20,7 +20,9 @@ _UNDERLINE = " \t\r^~"  # Ray leaves these behind where it drops a frame of its 
 # The margin of an exception group, and a rank's prefix that another process has quoted.
 _MARGIN = re.compile(r" {2,40}(?:\| ?|\+ (?=Exception Group))|\[rank\d+\]: ?")
 _HEADER = re.compile(r"Traceback \(most recent call last\)(?::| ─+╮)\s*$")
-_REMOTE_CALL = re.compile(r"ray::\S{1,500} \(pid=\d")
+_REMOTE_CALL = re.compile(
+    r"ray::(?P<name>\S{1,500}?)(?:\(\))? \(pid=(?P<pid>\d{1,9})(?:, ip=(?P<address>[^,)]{1,64}))?"
+)
 _FRAME = re.compile(
     r'[ >] {1,20}File "(?P<path>.{1,500}?)", line (?P<line>\d+)(?:,? in (?P<function>.{1,200}))?$'
 )
@@ -59,6 +61,14 @@ class Frame(NamedTuple):
         return f"{self.path}:{self.line}" + (f" in {self.function}" if self.function else "")
 
 
+class Call(NamedTuple):
+    """The task or the actor's method in which Ray says that an exception was raised."""
+
+    name: str
+    pid: str
+    address: str
+
+
 @dataclass(slots=True)
 class Raised:
     """One exception. Nothing marks the end of its message, so `later` may be other output."""
@@ -66,6 +76,7 @@ class Raised:
     link: Link
     rank: str
     frames: list[Frame] = field(default_factory=list)
+    call: Call | None = None
     type: str = ""
     message: list[str] = field(default_factory=list)  # From its type on, in the same record.
     later: list[str] = field(default_factory=list)
@@ -149,9 +160,11 @@ class _Reader:
             return
         elif frame := _FRAME.match(line) or _BOXED_FRAME.match(line):
             if not raised or raised.message:
-                raised = self._begin(is_quoted=bool(_REMOTE_CALL.search(self._previous)))
+                raised = self._begin(is_quoted=self._follows_call())
             raised.frames.append(_frame(frame))
             raised.is_boxed = line.startswith("│")
+        elif raised and raised.message and self._follows_call() and _RAISED.match(line):
+            self._name(self._begin(is_quoted=True), line)  # Ray raised it, so it has no frames.
         elif raised and raised.message:
             self._continue_message(raised, line)
         elif raised and line and not line.startswith((" ", "\t", "│", "╰")):
@@ -185,6 +198,8 @@ class _Reader:
 
     def _add(self, link: Link) -> Raised:
         self._open, self._link, self._strays = Raised(link, self._rank), None, 0
+        if call := _REMOTE_CALL.search(self._previous):
+            self._open.call = Call(*call.groups(""))
         if len(self.found[-1].raised) < _MOST_EXCEPTIONS:
             self.found[-1].raised.append(self._open)
         return self._open
@@ -200,6 +215,9 @@ class _Reader:
         lines += [line] if line else ()
         if len(lines) > _MOST_MESSAGE_LINES:
             del lines[_MOST_MESSAGE_LINES // 2]
+
+    def _follows_call(self) -> bool:
+        return "ray::" in self._previous and bool(_REMOTE_CALL.search(self._previous))
 
     def _is_fresh(self) -> bool:
         """Whether the open exception's message is in this record, or the one before."""

@@ -5,14 +5,18 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from raylog_otel.diagnose.job import Job, JobRecords
-from raylog_otel.knowledge import messages
+from raylog_otel.knowledge import messages, waiting
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
-from raylog_otel.records import MINUTE, SECOND, Entry
+from raylog_otel.records import MILLISECOND, MINUTE, SECOND, Entry
 from raylog_otel.schema import Attr, Event, Tag
 
 _REPEATED_WITHIN = 2 * MINUTE  # The autoscaler repeats a demand about every 35 s.
 _PLACED_WITHIN = 5 * SECOND
+_ENDED_WITH_JOB = 30 * SECOND  # What Ray removes so late, it removes because the job ends.
+_ACTOR_STARTS_WITHIN = MINUTE
+_CLEARLY_NEARER = 10  # A refusal is for the request that is so many times nearer than any other.
+_ACTOR_ID = re.compile(r"\b[0-9a-f]{32}\b")
 _MEMORY = re.compile(r"(?<=memory: )\d+(?:\.\d+)?(?:e\+\d{1,2})?")  # In bytes.
 
 
@@ -32,8 +36,17 @@ def of_job(records: JobRecords, last_output: int) -> Wait | None:
     for line in lines:
         if line.get(Attr.FAILURE_KIND) in (cluster.INFEASIBLE.kind, cluster.UNAVAILABLE.kind):
             by_demand[line.get(Attr.RESOURCES)].append(line)
-    found = [_of_demand(records, said, last_output) for said in by_demand.values()]
-    waits = [each for each in (_of_group(records, lines), *found) if each]
+    actor, others = _unplaced_actors(records)
+    fitting = [
+        key for key, said in by_demand.items() if actor and _is_demand_of(actor, others, said)
+    ]
+    found = [
+        _of_demand(records, said, last_output, actor if fitting == [resources] else None)
+        for resources, said in by_demand.items()
+    ]
+    waits = [
+        each for each in (_of_group(records, lines), *found, _of_actor(actor, last_output)) if each
+    ]
     wait = max(waits, key=lambda each: each.is_its_own, default=None)
     refusals = [each for each in lines if each.get(Attr.FAILURE_KIND) == cluster.NO_CAPACITY.kind]
     if not refusals or (wait and wait.failure is cluster.INFEASIBLE):
@@ -51,9 +64,24 @@ def of_job(records: JobRecords, last_output: int) -> Wait | None:
     )
 
 
-def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait | None:
+def actor_id(entry: Entry) -> str:
+    """Of a line in which the GCS asks for an actor's worker, or ends that search."""
+    is_such = entry.body.startswith((waiting.ACTOR_ASKED, *waiting.ACTOR_SETTLED))
+    found = _ACTOR_ID.search(entry.body) if is_such else None
+    return found[0] if found else ""
+
+
+def is_of_job(of_actor: Entry, job: Job) -> bool:
+    """Not all such lines are tagged, but an actor's id ends in its job's."""
+    return actor_id(of_actor)[-8:] in job.job_ids
+
+
+def _of_demand(
+    records: JobRecords, said: list[Entry], last_output: int, actor: Entry | None
+) -> Wait | None:
+    """`actor` is the GCS's line on the job's actor, if that is what asks for these resources."""
     job, resources = records.job, said[0].get(Attr.RESOURCES)
-    own = [each for each in said if job.owns(each)]
+    own = [each for each in said if job.owns(each)] or ([actor] if actor else [])
     if not own and any(_has_owner(each) for each in said):
         return None
     during = [each for each in said if not job.ended or each.time <= job.ended]
@@ -63,7 +91,7 @@ def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait
         return None  # It outlasted the job.
     if not own and not any(each.event == Event.JOB_WAITING for each in said):
         return None  # It is older than the job.
-    refused = [each for each in during if each.get(Attr.FAILURE_KIND) == cluster.INFEASIBLE.kind]
+    refused = list(filter(_is_infeasible, during))
     evidence = [*own[:1], *refused[-1:]] or during[-1:]
     is_its_own = bool(own) or not _rivals(records, said[0], said[-1])
     if refused:
@@ -71,6 +99,45 @@ def _of_demand(records: JobRecords, said: list[Entry], last_output: int) -> Wait
         return Wait(cluster.INFEASIBLE, words, resources, evidence, is_its_own)
     words = f"{_readable(resources)}, which no node can give now"
     return Wait(cluster.UNAVAILABLE, words, resources, evidence, is_its_own)
+
+
+def _unplaced_actors(records: JobRecords) -> tuple[Entry | None, list[Entry]]:
+    """The GCS's line on this job's oldest actor that has no worker yet, and those of other jobs."""
+    job = records.job
+    end = job.ended or records.now
+    pending: dict[str, Entry] = {}
+    for entry in records.actors:
+        if entry.body.startswith(waiting.ACTOR_ASKED):
+            pending[actor_id(entry)] = entry
+        elif entry.time < end - _ENDED_WITH_JOB or "Cancelled" not in entry.body:
+            pending.pop(actor_id(entry), None)
+    # The replicas of all jobs have the id of the one that started Serve's controller.
+    runs_serve = any(each.get(Attr.ACTOR).startswith("ServeController") for each in records.workers)
+    own = [each for each in pending.values() if is_of_job(each, job) and not runs_serve]
+    overdue = next((each for each in own if each.time < end - _ACTOR_STARTS_WITHIN), None)
+    return overdue, [each for each in pending.values() if not is_of_job(each, job)]
+
+
+def _is_demand_of(asked: Entry, others: list[Entry], said: list[Entry]) -> bool:
+    """A raylet refuses at once what no node has. Of a busy cluster only the autoscaler tells."""
+    if any(map(_has_owner, said)):
+        return False
+    refusals = [each.time for each in said if _is_raylets(each) and each.time >= asked.time]
+    if refusals:
+        delay = refusals[0] - asked.time
+        doubt = min(_CLEARLY_NEARER * (delay + MILLISECOND), SECOND)
+        return delay < SECOND and not any(0 <= refusals[0] - each.time < doubt for each in others)
+    is_timely = 0 <= said[0].time - asked.time < _REPEATED_WITHIN
+    has_rival = any(each.time <= said[0].time for each in others)
+    return is_timely and not has_rival and not any(map(_is_infeasible, said))
+
+
+def _of_actor(asked: Entry | None, last_output: int) -> Wait | None:
+    """With no word of what the actor needs, it counts only if the job has stood still since."""
+    if asked is None or last_output > asked.time + _ACTOR_STARTS_WITHIN:
+        return None
+    words = "an actor to start: no node has room for it, or its runtime_env is still installing"
+    return Wait(cluster.UNAVAILABLE, words, "", [asked])
 
 
 def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:
@@ -81,7 +148,7 @@ def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:
             pending[asked["id"].decode()] = entry, messages.STRATEGIES.get(asked["strategy"], "")
         elif (placed := messages.GROUP_SETTLED.match(entry.body.encode())) and (
             not records.job.ended
-            or entry.time < records.job.ended - 30 * SECOND
+            or entry.time < records.job.ended - _ENDED_WITH_JOB
             or placed["created"]
         ):
             pending.pop(placed["id"].decode(), None)
@@ -111,7 +178,7 @@ def _still_holds(records: JobRecords, last: Entry, last_output: int) -> bool:
     """Only the autoscaler repeats itself. After the raylet's one line, the job must stand still."""
     if _node_joined(records, last.time):
         return False
-    if last.get(Attr.FILE).startswith("raylet"):
+    if _is_raylets(last):
         return last_output <= last.time + _PLACED_WITHIN
     return max(last_output, records.job.ended or 0) <= last.time + _REPEATED_WITHIN
 
@@ -138,6 +205,14 @@ def _rivals(records: JobRecords, first: Entry, last: Entry) -> list[Job]:
 def _node_joined(records: JobRecords, since: int) -> bool:
     end = records.job.ended or records.now
     return any(since < each.time < end for each in records.node_joins)
+
+
+def _is_raylets(entry: Entry) -> bool:
+    return entry.get(Attr.FILE).startswith("raylet")
+
+
+def _is_infeasible(entry: Entry) -> bool:
+    return entry.get(Attr.FAILURE_KIND) == cluster.INFEASIBLE.kind
 
 
 def _has_owner(entry: Entry) -> bool:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
+from raylog_otel.diagnose import waits
 from raylog_otel.diagnose.diagnosis import needs_details
 from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
 from raylog_otel.diagnose.output import in_file_order
 from raylog_otel.diagnose.table import FailureTable
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import files, messages, waiting
 from raylog_otel.query.catalog import Catalog, tagged, within
 from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
 from raylog_otel.records import DAY, ERROR, MINUTE, Entry
@@ -21,6 +22,10 @@ from raylog_otel.schema import Attr, Event, JobState, Source, Tag
 _DRIVER_LINES, _ERRORS, _LINES_OF_A_WORKER, _CLUSTER_LINES = 1000, 2000, 12, 2000
 _MOST_NODES = 20
 _BEFORE_THE_END, _LINES_AFTER = 40 * MINUTE, 3 * MINUTE
+_OF_THE_GCS = (
+    *("Registering node", "Registering new node", messages.KILLED_FOR_MEMORY),
+    *(waiting.ACTOR_WORDS, messages.ACTOR_PLACED),
+)
 _PRINTED_FILES = Match(Attr.FILE, ("worker-", "ray-train-app-"), prefix=True)
 
 
@@ -112,15 +117,15 @@ def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
     during = within(scope, Query(since=since, until=until, last=_CLUSTER_LINES * len(jobs)))
     yield during.where(Attr.EVENT, Event.JOB_WAITING, Event.KERNEL_OOM_KILL)
     yield during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
-    yield replace(during, text="Registering ").where(Attr.FILE, files.GCS_LOG).where(Tag.JOB_ID, "")
-    yield replace(during, text=messages.KILLED_FOR_MEMORY).where(Attr.FILE, files.GCS_LOG)
+    for text in _OF_THE_GCS:
+        yield replace(during, text=text).where(Attr.FILE, files.GCS_LOG)
     yield replace(during, min_severity=ERROR).where(Attr.SOURCE, Source.SERVE)
     yield replace(during, text=messages.FAILED_HEALTH_CHECK).where(Attr.SOURCE, Source.SERVE)
 
 
 def _since_start(job: Job) -> Query:
     # A day, since stamps that were read in the wrong zone are hours off.
-    return Query(since=max((job.started or 0) - DAY, 0))
+    return Query(since=max((job.started or 0) - DAY, 0), until=job.ended + DAY if job.ended else 0)
 
 
 def _sort_out(
@@ -172,6 +177,7 @@ def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
             records.memory_kills.append(entry)
         elif entry.severity >= ERROR:
             records.node_errors.append(entry)
+        elif waits.actor_id(entry):
+            records.actors.append(entry)
         elif job.owns(entry):
-            is_actor = entry.body.startswith(messages.ACTOR_PLACED)
-            (records.actors if is_actor else records.groups).append(entry)
+            records.groups.append(entry)

@@ -298,3 +298,119 @@ def test_the_summary_ends_with_what_decides(job, why, output, code, summary):
     job.driver(100, output)
     job.exit(101, code)
     assert why()["summary"].endswith(summary)
+
+
+def test_an_error_that_ray_raised_in_a_task_has_no_frames_and_is_still_found(job, why):
+    call = "ray.exceptions.RayTaskError(ValueError): ray::split() (pid=11, ip=10.0.0.1)"
+    job.die_of(10, f"{call}\nValueError: Task returned 3 objects, but num_returns=2.")
+    assert why()["summary"] == "ValueError: Task returned 3 objects, but num_returns=2."
+
+
+@pytest.mark.parametrize(
+    ("error", "summary"),
+    [
+        ("TimeoutError", "TimeoutError (in task export (pid 11) on 10.0.0.1)"),
+        (
+            "OSError: No space left on device",
+            "the disk is full in task export (pid 11) on 10.0.0.1",
+        ),
+    ],
+)
+def test_a_known_failure_in_a_task_names_the_task_and_its_node(job, why, error, summary):
+    job.die_of(10, TASK.format("OSError", "export", error))
+    assert why()["summary"].startswith(summary)
+
+
+def test_a_sites_rule_for_an_exit_keeps_the_task_that_raised(scene, job, cli, tmp_path):
+    rules = tmp_path / "rules.yaml"
+    rules.write_text("- {kind: seats, patterns: no seat left, cause: exit, summary: no licence}")
+    job.die_of(10, TASK.format("OSError", "solve", "OSError: no seat left"))
+    answer = cli("why", "train", "--json", "--rules", rules, *scene.flags).json
+    assert answer["cause"] == "exit"
+    assert answer["summary"].startswith("no licence in task solve (pid 11) on 10.0.0.1")
+
+
+QUOTES = {
+    "advice follows": f"{CUDA_OOM}\nTo fix it, lower the size of the batch.",
+    "more samples follow": f"--- 1 ---\n{CUDA_OOM}\n--- 2 ---\n42\n--- 3 ---",
+    "a labelled traceback": f"Completion 7:\n{traceback(CUDA_OOM)}\nIt means that memory ran out.",
+}
+
+
+@pytest.mark.parametrize("text", QUOTES.values(), ids=QUOTES)
+def test_an_error_in_a_models_answer_is_not_why_a_driver_exits(job, why, text):
+    job.driver(10, f"{text}\ntoo low")
+    job.exit(11, 1)
+    assert why()["summary"] == "its entrypoint exited with code 1: too low"
+
+
+@pytest.mark.parametrize("text", QUOTES.values(), ids=QUOTES)
+def test_an_error_in_a_models_answer_is_not_why_a_worker_dies(job, why, text):
+    job.task(10, 11, text, stream="out")
+    job.crash(10, 11)
+    job.die_of(11, "ray.exceptions.WorkerCrashedError: The worker died unexpectedly")
+    assert why()["kind"] == "crash.killed"
+
+
+def test_an_error_that_a_program_prints_as_it_gives_up_is_the_cause(job, why):
+    hint = "For debugging consider passing CUDA_LAUNCH_BLOCKING=1 when you run it"
+    job.driver(10, f"RuntimeError: CUDA error: device-side assert triggered\n{hint}\nexiting")
+    job.exit(11, 1)
+    assert why()["kind"] == "gpu.device_side_assert"
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "kind", "words"),
+    [
+        ("Could not override 'lrr'.\nKey 'lrr' is not in struct\n" + HYDRA.splitlines()[-1],
+         1, "exit", "Could not override 'lrr'."),
+        ("no --workdir\nPass --helpshort or --helpfull to see help on flags.",
+         1, "exit", "no --workdir"),
+        ("run.sh: line 3: upload: command not found\ncleaning up",
+         127, "exit.command_not_found", "upload: command not found"),
+        ("ffmpeg: error while loading shared libraries: libx264.so: cannot open shared object file",
+         127, "native.library_missing", "libx264.so: cannot open shared object file"),
+    ],
+    ids=["hydra", "absl", "clean-up", "loader"],
+)  # fmt: skip
+def test_an_exit_quotes_the_complaint_and_not_what_follows(job, why, output, code, kind, words):
+    job.driver(10, output)
+    job.exit(11, code)
+    answer = why()
+    assert answer["kind"] == kind and answer["summary"].endswith(words)
+
+
+def test_a_watchdogs_abort_leads_to_the_process_of_the_script_that_raised(job, why):
+    fatal = "Terminating process because the JAX distributed service detected fatal errors."
+    stack = "*** Check failure stack trace: ***\n    @  0x7f  xla::CoordinationService::SetError()"
+    job.driver(10, traceback(LABEL))
+    job.driver(20, f"F1225 20:43:31.403293 1322 client.h:80] {fatal}\n{stack}")
+    job.driver(20, "run.sh: line 9:  1322 Aborted                 python host.py 1")
+    job.exit(21, 134)
+    assert why()["summary"] == LABEL
+
+
+def test_a_queue_that_ran_empty_leads_to_the_task_that_nobody_waited_for(job, why):
+    unclaimed = TASK.format("KeyError", "feed", LABEL).partition(": ")[2]
+    job.driver(10, f"Unhandled error (suppress with 'RAY_IGNORE_UNHANDLED_ERRORS=1'): {unclaimed}")
+    job.die_of(20, "ray.util.queue.Empty")
+    assert why()["summary"] == f"{LABEL}; it ended a task, which led to ray.util.queue.Empty"
+
+
+@pytest.mark.parametrize(
+    ("words", "summary"),
+    [
+        (
+            "2 of 2 trials errored",
+            f"{LABEL} (in trial t_01); then it exited: 2 of 2 trials errored",
+        ),
+        ("the best AUC is too low", "its entrypoint exited with code 1: the best AUC is too low"),
+    ],
+)
+def test_an_exit_leads_to_a_trial_only_if_it_speaks_of_trials(scene, job, why, words, summary):
+    raised = traceback(TASK.format("KeyError", "Func.train", LABEL), "resolve_future")
+    scene.head.python(10, "job-driver-train.log", f"Trial task failed for trial t_01\n{raised}")
+    scene.head.python(11, "job-driver-train.log", "Wrote the results.\n" + "| a table |\n" * 6)
+    job.driver(12, words)
+    job.exit(13, 1)
+    assert why()["summary"] == summary

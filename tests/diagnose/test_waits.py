@@ -150,3 +150,61 @@ def test_a_demand_for_memory_is_told_in_gib(scene, job, why):
     said = "cannot be scheduled right now. It requires {memory: 5.49756e+11} for placement, however"
     scene.head.raylet(10, f"The lease with ID 00000000{job.id}{'f' * 48} {said}")
     assert "waits for {memory: 512 GiB}" in why()["summary"]
+
+
+def ask_for_actor(scene, job, at):
+    actor = f"{int(at * 1000):024x}{job.id}"
+    scene.head.gcs(at, f"Creating actor job_id={job.id} actor_id={actor}")
+    return actor
+
+
+@pytest.mark.parametrize(
+    "settled",
+    [
+        "Submitting actor creation task to worker. actor_id={}",
+        "Start creating actor {} on worker 4f21 at node 30d6",
+        "Finished creating actor. Status: SchedulingCancelled: Actor creation cancelled. id={}",
+    ],
+    ids=["2.61", "2.44", "killed"],
+)
+def test_a_job_waits_for_its_actor_until_that_has_a_worker(scene, job, why, settled):
+    scene.submit("score", at=5)
+    job.driver(9, "starting the evaluator")
+    actor = ask_for_actor(scene, job, 10)
+    assert why()["summary"].startswith("it waits for an actor to start")
+    assert why()["summary"].endswith("its last line: starting the evaluator")
+    assert not why("score")["kind"].startswith("waiting.")
+    scene.head.gcs(20, settled.format(actor))
+    assert not why()["kind"].startswith("waiting.")
+
+
+def test_a_job_that_goes_on_does_not_wait_for_an_actor_that_it_may_not_need(scene, job, why):
+    ask_for_actor(scene, job, 10)
+    job.task(NOW, 11, "epoch 1")
+    assert why()["kind"] == "none"
+
+
+@pytest.mark.parametrize(("other_asks_at", "is_known"), [(9.5, True), (9.995, False)])
+def test_a_refusal_is_for_the_actor_that_was_clearly_the_last_asked_for(
+    scene, job, why, other_asks_at, is_known
+):
+    ask_for_actor(scene, scene.submit("score", at=5), other_asks_at)
+    ask_for_actor(scene, job, 10)
+    said = "cannot be scheduled right now. It requires {GPU: 1, CPU: 1} for placement, however"
+    scene.head.raylet(10.004, f"The lease with ID {'0b' * 32} {said}")
+    refuse(scene, 11, 200)
+    assert ("GPU" in why()["summary"], "GPU" in why("score")["summary"]) == (is_known, False)
+
+
+def test_a_program_that_gives_up_on_its_placement_group_gets_the_wait_too(scene, job, why):
+    ask_for_group(scene, job, 10)
+    job.driver(40, "could not reserve workers")
+    job.exit(41, 1)
+    assert "workers; it waited for a placement group" in why()["summary"]
+
+
+def test_a_harmless_warning_is_not_the_last_line_of_a_silent_rank(job, why):
+    job.task(100, 11, "[c10d] The hostname of the client socket cannot be retrieved. err=-3")
+    job.task(700, 12, traceback(NCCL))
+    job.die_of(701, NCCL)
+    assert why()["summary"].endswith("task train (pid 11) on ray-worker/bbbbbb fell silent")

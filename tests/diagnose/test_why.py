@@ -254,3 +254,10 @@ def test_a_kill_that_only_the_gcs_logged_counts_for_its_job(scene, job, why, vic
     )
     job.die_of(700, NCCL)
     assert why()["cause"] == cause
+
+
+def test_a_driver_that_was_killed_with_its_raylet_leads_to_the_node(scene, job, why):
+    said = "(raylet) worker_pool.cc:1466:  Check failed: job_id.IsNil()"
+    scene.head.write(100, "raylet.out", f"[{scene.head.stamp(100)} C 9 9] {said}")
+    job.exit(101, -9)
+    assert why()["summary"].endswith("died; after Check failed: job_id.IsNil()")

@@ -64,6 +64,12 @@ class Scene:
     def submit(self, name, at=1):
         return Job(self, name, next(self._numbers).to_bytes(4, "little").hex(), at)
 
+    def controller(self, at, message, exception="", level="ERROR"):
+        """A line of Serve's controller."""
+        line = f"{level} {self.head.stamp(at)} controller 950 -- {message}"
+        text = f"{line}\n{traceback(exception, 'check')}" if exception else line
+        self.head.write(at, "serve/controller_950.log", text)
+
     def lose_worker_node(self, at):
         self.head.event(at, "GCS", f"The node with node id: {WORKER_ID} has been marked dead")
 
@@ -84,8 +90,8 @@ class Job:
     def driver(self, at, text):
         self._head.write(at, self._log, text)
 
-    def task(self, at, pid, text, name="train"):
-        file = f"worker-{self.worker_id(pid)}-{self.id}-{pid}.err"
+    def task(self, at, pid, text, name="train", stream="err"):
+        file = f"worker-{self.worker_id(pid)}-{self.id}-{pid}.{stream}"
         self._worker.write(at, file, f":job_id:{self.id}\n:task_name:{name}\n{text}")
 
     def kill_for_memory(self, at, pid, name="train", top="ray::train", top_pid=None):

@@ -206,15 +206,8 @@ NODE_DEAD = Failure(
         "NodeDiedError",
         "LocalRayletDiedError",
         "its node has died",
-        "its node died",
-        "actor's node died",
-        "actor's node has died",
         "owner's node died",
-        "owner's node has died",
         "node was terminated",
-        "node has been terminated",
-        "node was marked dead",
-        "node has been marked dead",
     ),
     advice=(
         "Look for a preemption, an eviction or an out-of-memory kill of the machine or pod.",
@@ -233,7 +226,7 @@ AGENT_DIED = Failure(
 PREEMPTED = Failure(
     kind="node.preempted",
     cause=Cause.NODE_DEAD,
-    patterns=("node was preempted", "node has been preempted", "AUTOSCALER_DRAIN_PREEMPTED"),
+    patterns=("node was preempted", "AUTOSCALER_DRAIN_PREEMPTED"),
     advice=(_OUTLIVE_A_NODE, "Or run this work on on-demand nodes."),
     example="ray.exceptions.ActorDiedError: The actor died because its node has died.\n"
     "\tthe actor's node was preempted: instance interruption notice",
@@ -324,7 +317,7 @@ CHILD_FAILED = Failure(
     kind="wrapper.subprocess",
     cause=Cause.EXCEPTION,
     role=Role.WRAPPER,
-    patterns=("CalledProcessError", "BrokenProcessPool"),
+    patterns=("CalledProcessError",),
     example="subprocess.CalledProcessError: Command '['./prepare']' returned non-zero exit status "
     "1.",
 )

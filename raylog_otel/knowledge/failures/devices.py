@@ -209,7 +209,10 @@ ROWS = (
     Failure(
         kind="gpu.xla_out_of_memory",
         cause=Cause.GPU,
-        patterns=("RESOURCE_EXHAUSTED: Out of memory while trying to allocate",),
+        patterns=(
+            "RESOURCE_EXHAUSTED: Out of memory while trying to allocate",
+            "RESOURCE_EXHAUSTED: Failed to allocate request for",
+        ),
         summary="the GPU ran out of memory",
         advice=(
             _SMALLER,

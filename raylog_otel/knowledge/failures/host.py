@@ -43,6 +43,42 @@ ROWS = (
         example="RuntimeError: DataLoader worker (pid 4312) is killed by signal: Killed.",
     ),
     Failure(
+        kind="dataloader.worker_crashed",
+        cause=Cause.EXCEPTION,
+        patterns=("is killed by signal: ",),
+        needs=(r"DataLoader worker \(pid \d+\) is killed by signal: (?!Terminated)",),
+        summary="a DataLoader worker crashed in native code",
+        quote=r"DataLoader worker \(pid \d+\) is killed by signal: [^\n.]{1,40}",
+        advice=(
+            "Run once with num_workers=0 and PYTHONFAULTHANDLER=1, to see the frame and the item "
+            "that it crashes on.",
+        ),
+        example="RuntimeError: DataLoader worker (pid 3873) is killed by signal: Segmentation "
+        "fault. ",
+    ),
+    Failure(
+        kind="multiprocessing.worker_died",
+        cause=Cause.EXCEPTION,
+        patterns=("process pool was terminated abruptly", "subprocesses has abruptly died"),
+        summary="a process of a pool died without raising",
+        advice=(
+            "Look in the node's dmesg for the kernel's OOM killer or a segfault, or run the work "
+            "once without the pool.",
+        ),
+        example="concurrent.futures.process.BrokenProcessPool: A process in the process pool was "
+        "terminated abruptly while the future was running or pending.",
+    ),
+    Failure(
+        kind="multiprocessing.no_main_guard",
+        cause=Cause.EXCEPTION,
+        patterns=("current process has finished its bootstrapping phase",),
+        summary="a spawned process ran the script's top-level code again",
+        quote=r"current process has finished its bootstrapping phase",
+        advice=('Put that code under `if __name__ == "__main__":`.',),
+        example="RuntimeError: \n        An attempt has been made to start a new process before "
+        "the\n        current process has finished its bootstrapping phase.",
+    ),
+    Failure(
         kind="limit.open_files",
         cause=Cause.EXCEPTION,
         patterns=("Too many open files", "received 0 items of ancdata"),

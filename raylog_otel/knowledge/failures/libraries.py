@@ -37,12 +37,13 @@ ROWS = (
             "Descriptors cannot not be created directly",
             "Protobuf Gencode/Runtime",
             "from 'google.protobuf",
+            "AttributeError: 'google._upb._message.",
         ),
-        summary="generated code does not suit the installed version of protobuf",
+        summary="a package does not suit the installed version of protobuf",
         quote=r"gencode \S{1,20} runtime [\d.]{0,20}\d",
         advice=(
-            "Upgrade the package that holds the generated code, or pin protobuf to the version "
-            "that it was generated for (3.20 for very old code).",
+            "Upgrade the package that raised it, or pin protobuf to the version that it was made "
+            "for (3.20 for very old code).",
         ),
         example="google.protobuf.runtime_version.VersionError: Detected incompatible Protobuf "
         "Gencode/Runtime versions when loading trace.proto: gencode 6.31.1 runtime 5.29.5. "
@@ -295,6 +296,65 @@ ROWS = (
         "non-finite, so it cannot be clipped.",
     ),
     Failure(
+        kind="torch.inplace_change",
+        cause=Cause.EXCEPTION,
+        patterns=("has been modified by an inplace operation",),
+        summary="a tensor that the backward pass needs was changed in place",
+        quote=r"modified by an inplace operation: [^\n]{1,200}? instead",
+        advice=(
+            "torch.autograd.set_detect_anomaly(True) shows the operation. Replace `+=` or "
+            "inplace=True there with a form that makes a new tensor.",
+        ),
+        example="RuntimeError: one of the variables needed for gradient computation has been "
+        "modified by an inplace operation: [torch.FloatTensor [2, 4]], which is output 0 of "
+        "Sigmoid, is at version 1; expected version 0 instead.",
+    ),
+    Failure(
+        kind="torch.no_gradient",
+        cause=Cause.EXCEPTION,
+        patterns=("does not require grad and does not have a grad_fn",),
+        advice=(
+            "The loss depends on no trainable tensor: look for no_grad, detach or frozen "
+            "parameters. With adapters and gradient checkpointing, pass use_reentrant=False.",
+        ),
+        example="RuntimeError: element 0 of tensors does not require grad and does not have a "
+        "grad_fn",
+    ),
+    Failure(
+        kind="torch.meta_tensor",
+        cause=Cause.EXCEPTION,
+        patterns=("Cannot copy out of meta tensor",),
+        summary="a model's weights were never loaded, or were offloaded",
+        quote=r"Cannot copy out of meta tensor; no data!",
+        advice=(
+            "Do not call .to() on a model that was loaded with device_map. For one that was built "
+            "on the meta device, call to_empty() and then load its weights.",
+        ),
+        example="NotImplementedError: Cannot copy out of meta tensor; no data!",
+    ),
+    Failure(
+        kind="torch.fp16_gradients",
+        cause=Cause.EXCEPTION,
+        patterns=("Attempting to unscale FP16 gradients",),
+        advice=("Keep the trainable parameters in float32 under fp16 autocast, or use bf16.",),
+        example="ValueError: Attempting to unscale FP16 gradients.",
+    ),
+    Failure(
+        kind="torch.gradient_twice",
+        cause=Cause.EXCEPTION,
+        patterns=("Expected to mark a variable ready only once",),
+        summary="DDP got a parameter's gradient twice in one step",
+        quote=r"Parameter at index \d+[^\n]{0,160}? has been marked as ready twice"
+        r"|Expected to mark a variable ready only once(?![\s\S]{0,4000}Parameter at index)",
+        advice=(
+            "With gradient checkpointing, pass use_reentrant=False. Or, if the graph never "
+            "changes, give DDP static_graph=True.",
+        ),
+        example="RuntimeError: Expected to mark a variable ready only once. This error is caused "
+        "by one of the following reasons: 1) Use of a module parameter outside the `forward` "
+        "function.",
+    ),
+    Failure(
         kind="torch.unused_parameters",
         cause=Cause.EXCEPTION,
         patterns=(
@@ -394,6 +454,7 @@ ROWS = (
             "__array__() was called on traced",
             "__index__() method was called on traced",
             "Array boolean indices must be concrete",
+            "Shapes must be 1D sequences of concrete values",
         ),
         summary="the code needs the value of an array that JAX is tracing",
         advice=(
@@ -404,17 +465,25 @@ ROWS = (
         "array with shape bool[].",
     ),
     Failure(
+        kind="jax.deleted_array",
+        cause=Cause.EXCEPTION,
+        patterns=("Array has been deleted",),
+        advice=("An argument that was donated (donate_argnums) is gone: use the call's result.",),
+        example="RuntimeError: Array has been deleted with shape=float32[3].",
+    ),
+    Failure(
         kind="jax.mesh_mismatch",
         cause=Cause.EXCEPTION,
         patterns=(
             "must be >= the product of mesh_shape",
             "must equal the product of mesh_shape",
             "which implies that the global size of its dimension",
-            "is not divisible by axis_size",
+            "but the dimension size is",
+            "not evenly divisible by the corresponding mesh axis",
         ),
         summary="the mesh does not fit the devices or the array",
         quote=r"Number of devices [^\n]{1,100}|(?:global size of its dimension|"
-        r"dim_size=)[^\n]{1,140}",
+        r"array axis \d+ is partitioned)[^\n]{1,140}",
         advice=(
             "The mesh's axes must multiply to jax.device_count(), and divide each dimension that "
             "they shard. On several hosts, call jax.distributed.initialize() first.",
@@ -471,6 +540,19 @@ ROWS = (
         ),
         example="ValueError: Bfloat16 is only supported on GPUs with compute capability of at "
         "least 8.0. Your Tesla V100 GPU has compute capability 7.0. You can use float16 instead",
+    ),
+    Failure(
+        kind="vllm.worker_died",
+        cause=Cause.EXCEPTION,
+        patterns=("died unexpectedly",),
+        needs=(r"(?:Worker proc \S+|RayWorkerProc rank=.{1,100}?|Engine core process \S+) died",),
+        summary="a process of vLLM died",
+        advice=(
+            "Exit code -9 mostly comes from the kernel's OOM killer: check the node's dmesg. For "
+            "another signal, PYTHONFAULTHANDLER=1 prints the Python frame.",
+        ),
+        example="Worker proc VllmWorker-1 died unexpectedly (exit code: -9), shutting down "
+        "executor.",
     ),
     Failure(
         kind="vllm.max_model_len",
@@ -648,6 +730,7 @@ ROWS = (
             "host='huggingface.co'",
         ),
         summary="the files are not cached, and the Hugging Face Hub was not reached",
+        quote=r"outgoing traffic has been disabled|We couldn't connect to '[^'\n]{1,100}'",
         advice=(
             "Download them to an HF_HOME that every node sees. Or let the nodes reach the Hub, "
             "with HF_HUB_OFFLINE unset.",
@@ -672,6 +755,34 @@ ROWS = (
         ),
         example="ValueError: The repository acme/encoder contains custom code which must be "
         "executed to correctly load the model.",
+    ),
+    Failure(
+        kind="huggingface.no_padding",
+        cause=Cause.EXCEPTION,
+        patterns=("Asking to pad but the tokenizer does not have", "Unable to create tensor, you"),
+        summary="a batch of texts could not be padded",
+        quote=r"Asking to pad but [^\n.]{1,80}|Unable to create tensor, [^\n']{1,80}",
+        advice=(
+            "Give the tokenizer a pad_token, such as its eos_token, and call it with padding=True "
+            "and truncation=True.",
+        ),
+        example="ValueError: Asking to pad but the tokenizer does not have a padding token. "
+        "Please select a token to use as `pad_token`",
+    ),
+    Failure(
+        kind="huggingface.no_loss",
+        cause=Cause.EXCEPTION,
+        patterns=("The model did not return a loss from the inputs",),
+        advice=("Name the targets' column `labels`: Trainer drops columns that the model lacks.",),
+        example="ValueError: The model did not return a loss from the inputs, only the following "
+        "keys: logits. For reference, the inputs it received are input_ids.",
+    ),
+    Failure(
+        kind="huggingface.dataset_script",
+        cause=Cause.EXCEPTION,
+        patterns=("Dataset scripts are no longer supported",),
+        advice=("Load a Parquet copy of the data set, or pin datasets<4.",),
+        example="RuntimeError: Dataset scripts are no longer supported, but found wikipedia.py",
     ),
     Failure(
         kind="deepspeed.batch_size",
@@ -708,6 +819,18 @@ ROWS = (
             "loaded and skip the sample.",
         ),
         example="PIL.UnidentifiedImageError: cannot identify image file '/data/images/0042.jpg'",
+    ),
+    Failure(
+        kind="vllm.worker_stalled",
+        cause=Cause.EXCEPTION,
+        role=Role.ECHO,
+        patterns=("TimeoutError: RPC call to ",),
+        summary="a worker of vLLM did not answer its engine in time",
+        advice=(
+            "Read that worker's last lines, and `py-spy dump` it while it hangs. If a step is just "
+            "slow, raise VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS.",
+        ),
+        example="TimeoutError: RPC call to execute_model timed out.",
     ),
     Failure(
         kind="torch.rendezvous",
@@ -825,6 +948,9 @@ ROWS = (
             "Engine process failed to start",
             "Background loop has errored already",
             "] failed to be inspected",
+            "Worker failed with error '",
+            "RuntimeError: Executor failed.",
+            "Frontend process failed during engine core initialization",
         ),
         example="RuntimeError: Engine core initialization failed. See root cause above. Failed "
         "core proc(s): {}",

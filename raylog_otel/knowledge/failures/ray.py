@@ -341,10 +341,19 @@ ROWS = (
         "'NoneType'>. This isn't allowed",
     ),
     Failure(
+        kind="data.column_lengths",
+        cause=Cause.EXCEPTION,
+        patterns=(" but got length ", "All arrays must be of the same length"),
+        needs=(r"Column \d+ named .{1,200}? expected length|All arrays must",),
+        summary="the columns of a batch differ in length",
+        advice=("Give every column of a batch one value for each row.",),
+        example="pyarrow.lib.ArrowInvalid: Column 1 named emb expected length 32 but got length 31",
+    ),
+    Failure(
         kind="data.column_types",
         cause=Cause.EXCEPTION,
         patterns=(
-            "Error converting data to Arrow",
+            "tried to convert to ",
             "Error converting column '",
             "Unable to merge: Field ",
             "cannot mix list and non-list",
@@ -473,6 +482,7 @@ ROWS = (
         role=Role.WRAPPER,
         patterns=(
             "UserCodeException",
+            "Error converting data to Arrow",
             "An exception was raised from a task of operator",
             "Exception occurred in user code",
             "Exception occurred in Ray Data or Ray Core internal code",

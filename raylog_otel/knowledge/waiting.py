@@ -1,0 +1,18 @@
+"""What the GCS and Serve's controller say of an actor or a replica that has no worker yet."""
+
+import re
+
+from raylog_otel.knowledge import messages
+
+ACTOR_ASKED = "Creating actor"
+# The second is how Ray 2.44 words the first. The third also ends a request that was cancelled.
+ACTOR_SETTLED = (messages.ACTOR_PLACED, "Start creating actor", "Finished creating actor")
+ACTOR_WORDS = "reating actor"  # In all of these but ACTOR_PLACED.
+
+# The controller repeats it every 30 s.
+REPLICAS_WORDS = "to be scheduled"
+REPLICAS_WAIT = re.compile(
+    r"Deployment '(?P<deployment>[^']{1,300})' in application '(?P<application>[^']{1,300})' has "
+    r"\d+ replicas? that ha\w+ taken more than .{1,20} to be scheduled\..{0,300}? Resources "
+    r"required for each replica: (?P<resources>\[[^\]]{0,2000}\]|\{[^}]{0,2000}\})"
+)
