@@ -275,7 +275,9 @@ def _lost_nodes(records: JobRecords, ending: str) -> Iterator[Incident]:
 
 
 def lost_node_id(loss: Entry) -> str:
-    if loss.body.startswith(messages.GCS_STOPPED) or loss.get(Attr.FILE) == files.raylet_log(0):
+    if loss.body.startswith(messages.GCS_STOPPED) or files.RAYLET_LOG.fullmatch(
+        loss.get(Attr.FILE)
+    ):
         return loss.get(Tag.NODE_ID)
     return loss.get(Attr.DEAD_NODE_ID) or messages.node_death(loss.body).node_id
 

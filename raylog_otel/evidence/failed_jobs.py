@@ -12,12 +12,13 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from raylog_otel.attribute import owners
 from raylog_otel.attribute.index import OwnerIndex, event_field, event_key
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
 from raylog_otel.diagnose.summary import fingerprint
 from raylog_otel.diagnose.table import FailureTable
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import exec_jobs, files, messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.files import Kind
 from raylog_otel.parse import terminal
@@ -116,7 +117,9 @@ class FailedJobs:
         records.node_losses = [Entry(time, line, 0, {}) for time, line in deaths]
         supervisor = list(self._last_entries(files.supervisor_log(name), job))
         lines, written = self._driver_lines(job)
-        if not (lines and (supervisor or any(lines[1:]))):
+        if exit_code := event_field(event, exec_jobs.EXIT_CODE_KEY):  # `exec` has no supervisor.
+            job.exit, job.exit_code = job.end, int(exit_code)
+        elif not (lines and (supervisor or any(lines[1:]))):
             # Its driver ran elsewhere or its end is out of reach, and it may have survived
             # any error of a worker here.
             return records
@@ -158,7 +161,7 @@ class FailedJobs:
         workers = [
             item
             for item in self._index.workers.items()
-            if item[1].job_id in job.job_ids and not item[1].is_driver
+            if not item[1].is_driver and owners.job_of(item[1], self._index) in job.job_ids
         ]
         keys = (
             f"worker-{worker_id}-{job_id}-{worker.pid}.err"

@@ -168,7 +168,9 @@ def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
         elif entry.event == Event.KERNEL_OOM_KILL:
             records.kernel_kills.append(entry)
         elif entry.get(Attr.SOURCE) == Source.SERVE:
-            records.serve.append(entry)
+            # Another job's application is not this one's, though this one may call it.
+            if job.owns(entry) or not (entry.get(Tag.JOB_ID) or entry.get(Tag.SUBMISSION_ID)):
+                records.serve.append(entry)
         elif entry.get(Attr.FAILURE_KIND).startswith("waiting."):
             records.waits.append(entry)
         elif messages.NODE_REGISTERED.match(entry.body.encode()):

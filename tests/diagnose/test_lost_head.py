@@ -45,3 +45,19 @@ def test_the_crash_of_another_raylet_does_not_end_a_running_job(scene, job, why)
     raylet_ends(scene.worker, 100, "C", "Check failed: assigned_job_id_ == job_id")
     answer = why()
     assert answer["cause"] == "none" and WORKER_ID[:6] not in answer["summary"]
+
+
+def test_a_second_raylet_of_a_host_that_crashes_is_a_lost_node(scene, job, why):
+    second = "cc" * 28
+    prefix = f"[{scene.head.stamp(0)} I 9 9] (raylet) main.cc:1:"
+    scene.head.write(0, "raylet.1.out", f"{prefix} Setting node ID node_id={second}")
+    core = f"python-core-worker-{job.worker_id(11)}_11.log"
+    scene.head.write(2, core, f"{prefix} Initializing worker at address: a node_id={second}")
+    scene.head.write(3, f"worker-{job.worker_id(11)}-{job.id}-11.out", "step 1")
+    fatal = f"[{scene.head.stamp(50)} C 9 9] (raylet) main.cc:1: Check failed: is_leased"
+    scene.head.write(50, "raylet.1.out", fatal)
+    job.die_of(55, "ray.exceptions.ActorUnavailableError: The actor is unavailable")
+
+    found = why()
+
+    assert found["cause"] == "node_dead" and "cccccc" in found["summary"]
