@@ -85,8 +85,6 @@ def _as_json(job: Job, found: Diagnosis, gaps: list[str]) -> dict[str, object]:
         "summary": found.summary,
         "fingerprint": found.fingerprint or None,
         **sources.identity(job),
-        Tag.JOB_NAME: job.given_name or None,
-        Tag.JOB_OWNER: job.owner or None,
         "details": found.details,
         "evidence": [
             {

@@ -57,8 +57,8 @@ def _behind(history: History, ending: Error) -> Finding | None:
     if failure is cluster.WORKER_DIED:
         return _behind_dead_worker(history, ending)
     # These two show in the ending's words, whatever its row.
-    if serve.points_to_serve(ending) and (error := serve.error_behind(history, ending)):
-        return Finding(error)
+    if serve.points_to_serve(ending) and (found := _behind_serve(history, ending)):
+        return found
     if errors.waited_in_vain(ending) and (error := history.background_error()):
         led_to = f"it ended a {'task' if error.call else 'thread'}, which led to {ending.line}"
         return Finding(replace(error, related=led_to))
@@ -68,7 +68,7 @@ def _behind(history: History, ending: Error) -> Finding | None:
         return _behind_echo(history, ending)
     if ending.points_elsewhere:
         return _behind_wrapper(history, ending)
-    if failure is cluster.EXIT:
+    if failure.cause == Cause.EXIT and not ending.call:
         return _behind_exit(history, ending)
     return _place_of_root(history, ending)
 
@@ -144,6 +144,15 @@ def _death_or_its_cause(history: History, worker: Worker) -> Finding:
     if echo and not deaths.fatal_error(worker):
         return _behind_echo(history, echo) or Finding(echo, worker, worker.node_id)
     return deaths.of_worker(history, worker)
+
+
+def _behind_serve(history: History, ending: Error) -> Finding | None:
+    error = serve.error_behind(history, ending)
+    if error is None or error.is_root:
+        return Finding(error) if error else None
+    if error.failure is cluster.WORKER_DIED:
+        return _behind_dead_worker(history, error)
+    return _behind_wrapper(history, error)
 
 
 def _behind_signal(history: History, ending: Error) -> Finding | None:

@@ -188,6 +188,10 @@ def _notes(records: JobRecords, history: History, found: Finding | None) -> Iter
         )
     if not found and job.state != JobState.SUCCEEDED and (error := _open_error(history)):
         yield shortened(f"Its last error: {error}", 300)
+    if not found and (raised := _last_of_replicas(history)):
+        yield shortened(f"In Serve, {raised}", 300)
+    if (late := _printed_after_ending(history)) and found and found.error is history.ending:
+        yield shortened(f"It printed more after that error. Its last line: {late}", 300)
     shown = (
         {found.error.entry.identity, *(each.identity for each in found.support)} if found else set()
     )
@@ -204,6 +208,23 @@ def _notes(records: JobRecords, history: History, found: Finding | None) -> Iter
         yield "No record says how the job ended, so it may have outlived this."
     if found and found.error.failure.cause in (Cause.CRASH, Cause.NODE_DEAD, Cause.OOM):
         yield from _shortages(records, found)
+
+
+def _last_of_replicas(history: History) -> str:
+    """An application lives on after the job that deployed it."""
+    of_replicas = [each for each in history.incidents.all if each.error.entry.get(Attr.REPLICA)]
+    last = next((each.error for each in of_replicas[::-1] if each.error.type), None)
+    if last is None:
+        return ""
+    replica = f"{last.entry.get(Attr.APPLICATION)}/{last.entry.get(Attr.DEPLOYMENT)}"
+    return f"its replica {replica} last raised at {_time(last.time)}: {last.line}"
+
+
+def _printed_after_ending(history: History) -> str:
+    """An exit handler's lines look like those of a script's next step, which may have failed."""
+    ended = [each for each in history.driver.tracebacks if each.error is history.ending]
+    last = history.driver.last_lines(1)
+    return first_line(last[0]) if last and ended and len(ended[0].following) > 1 else ""
 
 
 def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:

@@ -26,6 +26,8 @@ _CONTROL_FLOW = (
 )
 # The same, but worth a word, since they may be why the handler ran at all.
 _OF_THE_WORLD = ("ImportError", "ModuleNotFoundError", "FileNotFoundError")
+# asyncio ends a wait with these, and with no message they say nothing of their own.
+_OF_A_TIMER = ("CancelledError", "TimeoutError")
 # A bug in a handler or in clean-up code, which hides the error that it was for.
 _OF_A_HANDLER = ("AttributeError", "NameError", "UnboundLocalError")
 # How a line with no level begins if it reports an error, and does not just speak of one.
@@ -221,6 +223,8 @@ def _says_something(raised: Raised) -> bool:
 def _was_routine(raised: Raised, following: Raised) -> bool:
     name = raised.type.rpartition(".")[2]
     is_hidden = following.type in _OF_A_HANDLER
+    if raised.message == [raised.type] and name in _OF_A_TIMER:
+        return True
     return following.link is Link.HANDLING and name in _CONTROL_FLOW and not is_hidden
 
 

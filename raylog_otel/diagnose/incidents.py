@@ -13,7 +13,7 @@ from raylog_otel.diagnose.job import Job, JobRecords
 from raylog_otel.diagnose.output import Output, Printed
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.diagnose.tracebacks import read_tracebacks
-from raylog_otel.knowledge import files, messages
+from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Role
 from raylog_otel.records import MINUTE, SECOND, Entry
@@ -39,6 +39,7 @@ class Worker:
     rank: str = ""
     task: str = ""
     actor: str = ""
+    trial: str = ""
     entries: list[Entry] = field(default_factory=list)
     incidents: list["Incident"] = field(default_factory=list)
 
@@ -62,6 +63,9 @@ class Worker:
 
     def __str__(self) -> str:
         name = f"task {self.task}" if self.task else f"actor {self.actor}" if self.actor else ""
+        if replica := libraries.REPLICA_ACTOR.match(self.actor):
+            name = f"replica {replica['application']}/{replica['deployment']}"
+        name = f"trial {self.trial}" if self.trial else name
         name = f"rank {self.rank}" if self.rank else name[:60] or "a worker"
         return f"{name} (pid {self.pid})" if self.pid else name
 
@@ -162,6 +166,7 @@ class Incidents:
         if worker.pid:
             self._workers[node_id, worker.pid] = worker
         worker.rank = worker.rank or entry.get(Attr.RANK)
+        worker.trial = entry.get(Attr.TRIAL) or worker.trial
         worker.task = entry.get(Attr.TASK) or worker.task
         worker.actor = entry.get(Attr.ACTOR) or worker.actor
         if entry.event in _RAYS_EVENTS:

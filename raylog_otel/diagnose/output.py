@@ -13,14 +13,16 @@ from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.diagnose.tracebacks import Traceback, frames_in, own_frame, read_tracebacks
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures.row import Role
-from raylog_otel.records import Entry
+from raylog_otel.knowledge.libraries import TRAIN_PRINTS
+from raylog_otel.records import INFO, Entry
 from raylog_otel.schema import Attr, Tag
 
 _LINES_TO_GO_ON = 3
 # Advice on retrying is no retry.
 _WENT_ON = re.compile(
     r"(?i)(?!wandb:|to |if |use |set ).{0,200}?\b(?:retrying|will retry|trying again"
-    r"|recover(?:ed|ing)|continuing|carrying on|falling back|resuming)\b"
+    r"|recover(?:ed|ing)|continuing|carrying on|falling back|resuming|proceeding"
+    r"|starting (?:fresh|over|from scratch)|using (?:the )?defaults?)\b"
 )
 _SKIPPED = re.compile(r"(?i)\b(?:skipping|skipped|ignoring)\b")
 _UNCLAIMED = "Unhandled error (suppress"  # Ray's word of a task whose result nobody asked for.
@@ -93,7 +95,7 @@ class Printed:
             is_text = errors.names_exception(self.error) and not _is_logged(self.error.entry)
         if not is_text or self.error.line.startswith(_OF_THE_COMPILER):
             return False
-        prints = [each.body for each in self.following if not each.severity]
+        prints = [each.body for each in self.following if _is_print(each)]
         has_sentence = any(len(each.split()) >= _WORDS_OF_A_SENTENCE for each in prints)
         return has_sentence or len(prints) >= _LINES_TO_GO_ON
 
@@ -199,7 +201,15 @@ def _is_logged(entry: Entry) -> bool:
     """A print has no level, unless the emitter has made an event of it."""
     has_header = entry.get(Attr.LOGGER) or entry.get(Attr.CODE_FILE)
     is_traceback = entry.body.startswith("Traceback")
+    if _is_print(entry) or (entry.event and entry.get(Attr.FILE).startswith(TRAIN_PRINTS)):
+        return False
     return bool(has_header or (entry.severity and not (entry.event or is_traceback)))
+
+
+def _is_print(entry: Entry) -> bool:
+    """Train logs its workers' prints at INFO."""
+    is_trains = entry.get(Attr.FILE).startswith(TRAIN_PRINTS)
+    return not entry.severity or (is_trains and entry.severity == INFO)
 
 
 def _is_own_line(entry: Entry) -> bool:

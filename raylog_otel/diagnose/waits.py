@@ -45,7 +45,14 @@ def of_job(records: JobRecords, last_output: int) -> Wait | None:
         for resources, said in by_demand.items()
     ]
     waits = [
-        each for each in (_of_group(records, lines), *found, _of_actor(actor, last_output)) if each
+        each
+        for each in (
+            _of_group(records, lines),
+            *found,
+            _of_replicas(records),
+            _of_actor(actor, last_output),
+        )
+        if each
     ]
     wait = max(waits, key=lambda each: each.is_its_own, default=None)
     refusals = [each for each in lines if each.get(Attr.FAILURE_KIND) == cluster.NO_CAPACITY.kind]
@@ -112,8 +119,7 @@ def _unplaced_actors(records: JobRecords) -> tuple[Entry | None, list[Entry]]:
         elif entry.time < end - _ENDED_WITH_JOB or "Cancelled" not in entry.body:
             pending.pop(actor_id(entry), None)
     # The replicas of all jobs have the id of the one that started Serve's controller.
-    runs_serve = any(each.get(Attr.ACTOR).startswith("ServeController") for each in records.workers)
-    own = [each for each in pending.values() if is_of_job(each, job) and not runs_serve]
+    own = [each for each in pending.values() if is_of_job(each, job) and not job.replicas]
     overdue = next((each for each in own if each.time < end - _ACTOR_STARTS_WITHIN), None)
     return overdue, [each for each in pending.values() if not is_of_job(each, job)]
 
@@ -138,6 +144,25 @@ def _of_actor(asked: Entry | None, last_output: int) -> Wait | None:
         return None
     words = "an actor to start: no node has room for it, or its runtime_env is still installing"
     return Wait(cluster.UNAVAILABLE, words, "", [asked])
+
+
+def _of_replicas(records: JobRecords) -> Wait | None:
+    """Serve's controller warns of replicas that it cannot place, until one has started."""
+    warnings: dict[str, tuple[Entry, re.Match[str]]] = {}
+    for entry in filter(records.job.owns, records.serve):
+        if said := waiting.REPLICAS_WAIT.match(entry.body):
+            warnings[said["deployment"]] = entry, said
+        elif waiting.REPLICA_STARTED in entry.body and entry.time <= (
+            records.job.ended or entry.time
+        ):
+            warnings.pop(entry.get(Attr.DEPLOYMENT), None)
+    for entry, said in warnings.values():
+        if (records.job.ended or 0) <= entry.time + _REPEATED_WITHIN:
+            resources = messages.resources(said["resources"].replace('"', "").encode())
+            replica = f"{said['application']}/{said['deployment']}"
+            words = f"a node for replica {replica}, which needs {_readable(resources)}"
+            return Wait(cluster.UNAVAILABLE, words, resources, [entry])
+    return None
 
 
 def _of_group(records: JobRecords, lines: list[Entry]) -> Wait | None:

@@ -10,9 +10,9 @@ ACTOR_SETTLED = (messages.ACTOR_PLACED, "Start creating actor", "Finished creati
 ACTOR_WORDS = "reating actor"  # In all of these but ACTOR_PLACED.
 
 # The controller repeats it every 30 s.
-REPLICAS_WORDS = "to be scheduled"
+REPLICAS_WORDS, REPLICA_STARTED = "to be scheduled", "started successfully"
 REPLICAS_WAIT = re.compile(
     r"Deployment '(?P<deployment>[^']{1,300})' in application '(?P<application>[^']{1,300})' has "
-    r"\d+ replicas? that ha\w+ taken more than .{1,20} to be scheduled\..{0,300}? Resources "
+    r"\d+ replicas? that ha\w+ taken more than .{1,20} to be scheduled\..{0,600}? Resources "
     r"required for each replica: (?P<resources>\[[^\]]{0,2000}\]|\{[^}]{0,2000}\})"
 )

@@ -13,8 +13,8 @@ from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
 from raylog_otel.diagnose.output import in_file_order
 from raylog_otel.diagnose.table import FailureTable
-from raylog_otel.knowledge import files, messages, waiting
-from raylog_otel.query.catalog import Catalog, tagged, within
+from raylog_otel.knowledge import files, libraries, messages, waiting
+from raylog_otel.query.catalog import Catalog, queries_of, tagged, within
 from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
 from raylog_otel.records import DAY, ERROR, MINUTE, Entry
 from raylog_otel.schema import Attr, Event, JobState, Source, Tag
@@ -75,7 +75,12 @@ def _first_round(job: Job) -> Iterator[Query]:
     # So that no flood of the workers' errors crowds out the driver's.
     yield tagged(job, replace(driver, last=_DRIVER_LINES // 10, min_severity=ERROR))
     errors = replace(_since_start(job), last=_ERRORS, min_severity=ERROR)
-    yield tagged(job, errors.where(Attr.SOURCE, *WORK_SOURCES))
+    yield from _of_job_and_replicas(job, errors.where(Attr.SOURCE, *WORK_SOURCES))
+
+
+def _of_job_and_replicas(job: Job, query: Query) -> list[Query]:
+    """A node that could not ask the GCS does not know which job deployed its replicas."""
+    return queries_of(replace(job, setups=[], end=None), query)
 
 
 def _second_round(wanted: Sequence[JobRecords]) -> Iterator[Query]:
@@ -90,7 +95,7 @@ def _second_round(wanted: Sequence[JobRecords]) -> Iterator[Query]:
 def _details_of_job(records: JobRecords) -> Iterator[Query]:
     job, end = records.job, records.job.ended or records.now
     printed = _since_start(job).where_any(_PRINTED_FILES)
-    yield tagged(job, replace(printed, last=_LINES_OF_A_WORKER, per=Attr.FILE))
+    yield from _of_job_and_replicas(job, replace(printed, last=_LINES_OF_A_WORKER, per=Attr.FILE))
     gcs = replace(_since_start(job), last=_CLUSTER_LINES).where(Attr.FILE, files.GCS_LOG)
     yield tagged(job, replace(gcs, text=messages.GROUP_WORDS))
     before = Query(since=end - _BEFORE_THE_END, until=end + _LINES_AFTER, last=_CLUSTER_LINES)
@@ -120,7 +125,8 @@ def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
     for text in _OF_THE_GCS:
         yield replace(during, text=text).where(Attr.FILE, files.GCS_LOG)
     yield replace(during, min_severity=ERROR).where(Attr.SOURCE, Source.SERVE)
-    yield replace(during, text=messages.FAILED_HEALTH_CHECK).where(Attr.SOURCE, Source.SERVE)
+    for text in (messages.FAILED_HEALTH_CHECK, waiting.REPLICAS_WORDS, waiting.REPLICA_STARTED):
+        yield replace(during, text=text).where(Attr.SOURCE, Source.SERVE)
 
 
 def _since_start(job: Job) -> Query:
@@ -134,12 +140,13 @@ def _sort_out(
     by_id = {
         (each.job.scope, name): each
         for each in wanted
-        for name in (each.job.name, *each.job.job_ids)
+        for name in (each.job.name, *each.job.job_ids, *each.job.replicas)
     }
     of_clusters: dict[Scope, list[Entry]] = defaultdict(list)
     for entry in store.read(queries) if queries else ():
         scope, file = catalog.scope(entry), entry.get(Attr.FILE)
-        own = by_id.get((scope, entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID)))
+        name = entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID) or entry.get(Attr.REPLICA)
+        own = by_id.get((scope, name))
         source = entry.get(Attr.SOURCE)
         if source not in WORK_SOURCES or source == Source.SERVE:
             of_clusters[scope].append(entry)
@@ -160,6 +167,12 @@ def _during(job: Job, entries: list[Entry]) -> list[Entry]:
     return entries[start:end]
 
 
+def _is_of_its_serve(job: Job, entry: Entry) -> bool:
+    """Its own replicas' lines, and the controller's on any application that its error may name."""
+    is_controllers = entry.get(Attr.FILE).startswith(libraries.CONTROLLER_LOG)
+    return is_controllers or job.owns(entry) or entry.get(Attr.REPLICA) in job.replicas
+
+
 def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
     job = records.job
     for entry in entries:
@@ -168,9 +181,7 @@ def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
         elif entry.event == Event.KERNEL_OOM_KILL:
             records.kernel_kills.append(entry)
         elif entry.get(Attr.SOURCE) == Source.SERVE:
-            # Another job's application is not this one's, though this one may call it.
-            if job.owns(entry) or not (entry.get(Tag.JOB_ID) or entry.get(Tag.SUBMISSION_ID)):
-                records.serve.append(entry)
+            records.serve += [entry] if _is_of_its_serve(job, entry) else []
         elif entry.get(Attr.FAILURE_KIND).startswith("waiting."):
             records.waits.append(entry)
         elif messages.NODE_REGISTERED.match(entry.body.encode()):

@@ -414,3 +414,22 @@ def test_an_exit_leads_to_a_trial_only_if_it_speaks_of_trials(scene, job, why, w
     job.driver(12, words)
     job.exit(13, 1)
     assert why()["summary"] == summary
+
+
+def test_the_errors_with_which_asyncio_ends_a_wait_are_passed_over(job, why):
+    chain = traceback("asyncio.exceptions.CancelledError") + CAUSED + traceback("TimeoutError")
+    job.driver(10, chain + HANDLING + traceback("LookupError: no batch came"))
+    job.exit(11, 1)
+    assert why()["summary"] == "LookupError: no batch came"
+
+
+@pytest.mark.parametrize(
+    ("following", "is_outlived"), [("no metrics yet, starting fresh", True), ("step 2", False)]
+)
+def test_a_scripts_last_line_is_shown_even_if_a_step_before_it_raised(
+    job, why, following, is_outlived
+):
+    job.driver(10, f"{traceback(LABEL)}\n{following}\n14 rows have no key")
+    job.exit(11, 1)
+    answer = why()
+    assert (answer["summary"] if is_outlived else answer["notes"][0]).endswith("rows have no key")
