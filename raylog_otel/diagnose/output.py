@@ -201,15 +201,18 @@ def _is_logged(entry: Entry) -> bool:
     """A print has no level, unless the emitter has made an event of it."""
     has_header = entry.get(Attr.LOGGER) or entry.get(Attr.CODE_FILE)
     is_traceback = entry.body.startswith("Traceback")
-    if _is_print(entry) or (entry.event and entry.get(Attr.FILE).startswith(TRAIN_PRINTS)):
+    if _is_print(entry) or (entry.event and _is_trains(entry)):
         return False
     return bool(has_header or (entry.severity and not (entry.event or is_traceback)))
 
 
 def _is_print(entry: Entry) -> bool:
-    """Train logs its workers' prints at INFO."""
-    is_trains = entry.get(Attr.FILE).startswith(TRAIN_PRINTS)
-    return not entry.severity or (is_trains and entry.severity == INFO)
+    return not entry.severity or (_is_trains(entry) and entry.severity == INFO)
+
+
+def _is_trains(entry: Entry) -> bool:
+    """Train logs its workers' prints, at INFO."""
+    return f"train/{entry.get(Attr.FILE)}".startswith(TRAIN_PRINTS)
 
 
 def _is_own_line(entry: Entry) -> bool:

@@ -20,6 +20,10 @@ def points_to_serve(ending: Error) -> bool:
     return bool(messages.FAILED_APPLICATION.search(ending.text)) or _is_failed_request(ending)
 
 
+def is_controllers(entry: Entry) -> bool:
+    return f"serve/{entry.get(Attr.FILE)}".startswith(libraries.CONTROLLER_LOG)
+
+
 def error_behind(history: History, ending: Error) -> Error | None:
     """It may be a wrapper in turn, such as vLLM's or that of a replica that died."""
     if messages.FAILED_APPLICATION.search(ending.text):
@@ -58,6 +62,5 @@ def _of_last_requests(history: History) -> list[Entry]:
     return [
         each
         for each in history.records.serve
-        if -ONE_BURST < each.time - history.end < ONE_STEP
-        and not each.get(Attr.FILE).startswith(libraries.CONTROLLER_LOG)
+        if -ONE_BURST < each.time - history.end < ONE_STEP and not is_controllers(each)
     ]

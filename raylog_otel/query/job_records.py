@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from raylog_otel.diagnose import waits
+from raylog_otel.diagnose import serve, waits
 from raylog_otel.diagnose.diagnosis import needs_details
 from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
 from raylog_otel.diagnose.output import in_file_order
 from raylog_otel.diagnose.table import FailureTable
-from raylog_otel.knowledge import files, libraries, messages, waiting
+from raylog_otel.knowledge import files, messages, waiting
 from raylog_otel.query.catalog import Catalog, queries_of, tagged, within
 from raylog_otel.query.store import WORK_SOURCES, Match, Query, Store
 from raylog_otel.records import DAY, ERROR, MINUTE, Entry
@@ -150,7 +150,7 @@ def _sort_out(
         source = entry.get(Attr.SOURCE)
         if source not in WORK_SOURCES or source == Source.SERVE:
             of_clusters[scope].append(entry)
-        if source not in WORK_SOURCES or file.startswith("controller_"):
+        if source not in WORK_SOURCES or serve.is_controllers(entry):
             continue
         if own and file == files.driver_log(own.job.submission_id):
             own.driver.append(entry)
@@ -169,8 +169,7 @@ def _during(job: Job, entries: list[Entry]) -> list[Entry]:
 
 def _is_of_its_serve(job: Job, entry: Entry) -> bool:
     """Its own replicas' lines, and the controller's on any application that its error may name."""
-    is_controllers = entry.get(Attr.FILE).startswith(libraries.CONTROLLER_LOG)
-    return is_controllers or job.owns(entry) or entry.get(Attr.REPLICA) in job.replicas
+    return serve.is_controllers(entry) or job.owns(entry) or entry.get(Attr.REPLICA) in job.replicas
 
 
 def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:

@@ -266,7 +266,7 @@ def test_a_driver_that_was_killed_with_its_raylet_leads_to_the_node(scene, job, 
 def test_the_heading_and_the_json_give_the_jobs_name_and_owner(scene, job, victoria, cli, tmp_path):
     job.die_of(10, "KeyError: 1")
     rows = shipped_rows([scene.head.folder], tmp_path)
-    victoria.add([{**each, "job_name": "bert", "job_owner": "ana"} for each in rows])
+    victoria.add([(*each[:2], each[2] | {"job_name": "bert", "job_owner": "ana"}) for each in rows])
     answer = cli("why", "train", "--json", *victoria.flags).json
     assert (answer["job_name"], answer["job_owner"]) == ("bert", "ana")
     assert cli("why", "train", *victoria.flags).out.startswith("train (bert, by ana) failed")
