@@ -16,7 +16,7 @@ from raylog_otel.knowledge import files
 from raylog_otel.query.backends.dialect import literal
 from raylog_otel.query.catalog import Catalog, queries_of
 from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import ERROR, WARN, Entry, rfc3339
+from raylog_otel.records import ERROR, FATAL, WARN, Entry, rfc3339
 from raylog_otel.schema import Attr, Event, Origin, Source, Tag
 
 _EPILOG = """\
@@ -52,6 +52,7 @@ _EXACT = {
     "request_id": (Attr.REQUEST_ID, "ID", "only this request to Ray Serve"),
 }
 _WITH_USER_LINES = {Source.RUNTIME_ENV, Source.WORKER, Source.DRIVER, Source.SERVE}
+_APART_FROM_JOBS = (Source.SERVE, Source.TPU, Source.SYSTEM, Source.EVENT)
 _BAD_NEWS = (
     Event.ENV_FAILED,
     Event.JOB_FAILED,
@@ -134,10 +135,16 @@ def _own_output(query: Query) -> list[Query]:
     own = query.where_any(Match(Attr.ORIGIN, (Origin.USER, "")), Match(Attr.EVENT, _BAD_NEWS))
     of_ray = query.where(Attr.ORIGIN, Origin.RAY, Origin.DEVICE)
     to_driver = of_ray.where_any(Match(Attr.FILE, (_DRIVER_LOGS,), prefix=True))
+
+    def at_least(severity: int, some: Query) -> Query:
+        return replace(some, min_severity=max(query.min_severity, severity))
+
     return [
         own,
-        replace(of_ray, min_severity=max(query.min_severity, ERROR)),
-        replace(to_driver, min_severity=max(query.min_severity, WARN)),
+        at_least(FATAL, of_ray),
+        # What Ray logs as an error inside a job's processes is harmless, or is in its output too.
+        at_least(ERROR, of_ray.where(Attr.SOURCE, *_APART_FROM_JOBS)),
+        at_least(WARN, to_driver),
         to_driver.where(Attr.CODE_FILE, ""),  # Ray's notices are printed, not logged.
     ]
 

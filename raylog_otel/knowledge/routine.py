@@ -1,6 +1,6 @@
 """Which of Ray's lines below the level of a warning the lean profile still ships."""
 
-from raylog_otel.knowledge import messages
+from raylog_otel.knowledge import messages, waiting
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.schema import Source
 
@@ -15,6 +15,7 @@ KEPT = {
         messages.GCS_LOST,
         messages.KILLED_FOR_MEMORY,
         messages.ACTOR_PLACED,
+        waiting.ACTOR_WORDS,
         messages.START_TIMEOUT_WORDS,
         "Registering new node",
         "Registering node",

@@ -46,7 +46,7 @@ def noisy_job(scene):
     job.task(4, 11, "[rank1]: loss 0.5")
     job.task(5, 12, "loading")
     core = f"python-core-worker-{job.worker_id(11)}_11.log"
-    scene.worker.write(6, core, f"[{scene.worker.stamp(6)} W 11 11] core.cc:1: routine warning")
+    scene.worker.write(6, core, f"[{scene.worker.stamp(6)} E 11 11] core.cc:1: harmless error")
     job.crash(7, 11)
     job.exit(8, 1)
     return job
@@ -68,12 +68,12 @@ def test_a_terminal_shows_a_jobs_own_output_and_rays_word_of_its_failures(scene,
 
 @pytest.mark.parametrize("flags", [["--origin", "ALL"], ["--origin", "ray"], ["--json"]])
 def test_a_terminal_gets_rays_lines_when_it_asks(scene, noisy_job, flags, capfd):
-    assert "routine warning" in on_a_terminal("logs", "train", *flags, *scene.flags)
+    assert "harmless error" in on_a_terminal("logs", "train", *flags, *scene.flags)
     assert "hidden" not in capfd.readouterr().err
 
 
 def test_a_pipe_gets_every_origin_unless_one_is_named(scene, noisy_job, cli):
-    assert "routine warning" in cli("logs", "train", *scene.flags).out
+    assert "harmless error" in cli("logs", "train", *scene.flags).out
     own = cli("logs", "train", "--origin", "user", "--json", *scene.flags)
     assert own.bodies[1:] == ["my own line", "loss 0.5", "loading"]
 
