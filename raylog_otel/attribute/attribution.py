@@ -10,6 +10,7 @@ from raylog_otel.attribute import names, origins, owners, serve, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
+from raylog_otel.attribute.wait_owners import of_wait
 from raylog_otel.knowledge import libraries, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import Node, SessionNodes
@@ -154,7 +155,7 @@ class Attribution:
             else:
                 yield (
                     record,
-                    owners.of_wait(log, record, index) or owners.of_system_line(record, index),
+                    of_wait(log, record, index) or owners.of_system_line(record, index),
                 )
 
     def _of_record(
@@ -174,7 +175,7 @@ class Attribution:
                     log, record, chunk.position(record.offset), index, self.nodes
                 )
             case _:
-                return owners.of_wait(log, record, index) or owners.of_event_line(record, index)
+                return of_wait(log, record, index) or owners.of_event_line(record, index)
 
     @property
     def _has_gcs(self) -> bool:
