@@ -228,10 +228,6 @@ FAILED_APPLICATION = re.compile(
 )
 APPLICATION = re.compile(r"(?:app=|pplication )'([^']{1,200})'")
 FAILED_HEALTH_CHECK = "Health check for "
-# What a client of Serve on the same cluster sees when a replica raises.
-FAILED_REQUEST = re.compile(
-    r"\b500\b.{0,40}Internal Server Error.{0,40}(?:localhost|127\.0\.0\.1|:8000)"
-)
 
 
 def job_outcome(text: str) -> tuple[str, str]:
@@ -269,7 +265,7 @@ LEASE_WAITS = _compile(
 )
 NO_NODE_TYPE = _compile(
     r"No available node types can fulfill (?:resource requests? |cluster constraint: )"
-    r"(?P<resources>\{[^}]{0,2000}\})"
+    r"(?:defaultdict\(<class 'float'>, )?(?P<resources>\{[^}]{0,2000}\})"
 )
 NO_NODE_TYPE_FOR_GROUP = _compile(
     r"No available node types can fulfill placement group requests \(.{0,500}?\): "

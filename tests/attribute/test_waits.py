@@ -153,3 +153,14 @@ def test_a_start_timeout_outlives_a_fault_in_its_diagnosis(session, monkeypatch)
     session.write("events/event_JOBS.log", submitted("a")).write("dashboard_agent.log", TIMED_OUT)
 
     assert failures(session.read_all()) == [("a", events.cluster.START_TIMEOUT.kind)]
+
+
+def test_the_demand_of_a_strict_pack_group_is_a_wait(stages):
+    line = (
+        "2026-12-25 10:00:00,000\tINFO a.py:1 -- Error: No available node types can fulfill "
+        "resource request defaultdict(<class 'float'>, {'CPU': 16.0}). Add suitable node types\n"
+    )
+
+    (record,) = stages().write("monitor.log", line).read("monitor.log")
+
+    assert (record.event, record.attributes["resources"]) == ("ray.job_waiting", "{CPU: 16}")
