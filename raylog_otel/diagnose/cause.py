@@ -238,9 +238,10 @@ def _in_drivers_log(history: History, wrapper: Error) -> Finding | None:
     last = (raised or found or of_dead_trials)[-1:]
     if error := _first_ranks_error(history) or next(iter(last), None):
         return _behind(history, error) or Finding(error)
-    # A program that is not Python says why it failed in a line, right above the traceback.
-    if said := history.driver.error_above(wrapper):
-        return Finding(replace(wrapper, related=f"after {said.line}"))
+    # A child that exited with no traceback has said why in its last lines, if at all.
+    is_of_child = wrapper.failure in (cluster.CHILD_FAILED, cluster.LAUNCHER_FAILED)
+    if is_of_child and wrapper is history.ending and not wrapper.call:
+        return Finding(replace(wrapper, related=endings.last_words(history.driver.before(wrapper))))
     return None
 
 

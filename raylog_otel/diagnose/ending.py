@@ -38,9 +38,11 @@ def of_job(job: Job, driver: Output, table: FailureTable) -> Error | None:
 
 
 def fatal_signal(job: Job) -> str:
-    """Python gives a signal as its negative, and a shell as 128 more."""
+    """Python gives a signal as its negative, which a launcher may exit with. A shell adds 128."""
     numbers = {name: signal.Signals[name] for name in _FATAL_SIGNALS}
-    return next((name for name, n in numbers.items() if job.exit_code in (-n, 128 + n)), "")
+    return next(
+        (name for name, n in numbers.items() if job.exit_code in (-n, 128 + n, 256 - n)), ""
+    )
 
 
 def last_error(output: Output) -> Error | None:
@@ -146,9 +148,16 @@ def _of_exit(job: Job, driver: Output) -> Error | None:
     if error and error.type and last and last[0].time >= error.time and last[0] is not error.entry:
         return Error(last[0], row, words=first_line(last[0]), related=f"after {error.line}")
     if error:
-        return replace(error, failure=row, summary="", words=error.line)
+        return replace(error, failure=row, summary="", words=_completed(error, driver))
     entry = last[0] if last else job.exit or _last(job)
     return Error(entry, row, words=first_line(entry) if last else "")
+
+
+def _completed(error: Error, driver: Output) -> str:
+    """A line that ends in a colon goes on in the next."""
+    following = [each.following for each in driver.errors if each.error is error]
+    rest = following[0][:1] if following and error.line.endswith(":") else []
+    return " ".join([error.line, *map(first_line, rest)])
 
 
 def _of_missing_command(job: Job, driver: Output) -> Error:

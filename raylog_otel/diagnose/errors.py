@@ -33,7 +33,7 @@ _OF_A_HANDLER = ("AttributeError", "NameError", "UnboundLocalError")
 # How a line with no level begins if it reports an error, and does not just speak of one.
 _ERROR_LINE = re.compile(
     r"\s*(?:[\w.]{0,200}(?:Error|Exception|Interrupt|Exit)(?:\([\w.]+\))?(?::|$)"
-    r"|what\(\): |(?i:fatal|error|panic)\b[\w ]{0,40}:|\S{1,200}: (?i:fatal |internal )?error\b"
+    r"|what\(\): |(?i:fatal|error|panic)\b[\w .']{0,100}:|\S{1,200}: (?i:fatal |internal )?error\b"
     r"|[\w ./-]{0,60}\b(?i:failed|error|exception|caught)\b[\w ./-]{0,60}: "
     r"|.{0,200} NCCL WARN |.{0,400} Assertion `|/bin/\w+: |\S{1,200}: line \d+: "
     r"|FAILED \S"

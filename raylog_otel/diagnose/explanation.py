@@ -22,7 +22,7 @@ from raylog_otel.schema import Attr, Cause, Tag
 
 _MOST_LINES = 6
 _INSTALLS = (cluster.INSTALL, cluster.INSTALL_TIMEOUT, cluster.INSTALL_BUILD)
-_ASKS_TO_END = {-2: "SIGINT", 130: "SIGINT", -15: "SIGTERM", 143: "SIGTERM"}
+_ASKS_TO_END = {-2: "SIGINT", 130: "SIGINT", -15: "SIGTERM", 143: "SIGTERM", 124: "a timeout"}
 _BY_SIGNAL = {
     "SIGBUS": cluster.BUS_ERROR,
     "SIGILL": cluster.ILLEGAL_INSTRUCTION,

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from operator import attrgetter
 
 from raylog_otel.diagnose import errors
@@ -29,10 +29,12 @@ _UNCLAIMED = "Unhandled error (suppress"  # Ray's word of a task whose result no
 _IGNORED = ("Exception ignored", "--- Logging error ---")
 _OF_THE_COMPILER = ("SyntaxError", "IndentationError", "TabError")  # They have no traceback.
 _WORDS_OF_A_SENTENCE = 6
-# What libraries print after an error, which says nothing of it.
-_HINT = re.compile(
+# What libraries and launchers print as a program fails, which says nothing of why.
+_BOILERPLATE = re.compile(
     r"Set the environment variable |Pass --help|Try '.{1,100}' for help|For (?:more|further) "
     r"|CUDA kernel errors might |For debugging consider |Compile with `TORCH_|Search for `cuda"
+    r"|wandb: (?!ERROR)|note: run with `RUST_BACKTRACE|Error executing job with overrides"
+    r"|failed \(exitcode: |Sending process \d+ closing signal|\[launch\.py:\d+:sigkill_handler"
 )
 _OF_A_CRASH = re.compile(
     r"\*\*\* SIG|PC: @|\s+@ |Fatal Python error: |Extension modules:|Stack \(most recent"
@@ -145,11 +147,9 @@ class Output:
         )
         return list(islice(own, count))[::-1]
 
-    def error_above(self, raised: Error) -> Error | None:
-        """The error line that stands right above that error's traceback."""
-        above = [each.traceback for each in self.errors if each.error is raised]
-        headings = [each.heading for each in above if each]
-        return next((each.error for each in self.errors if each.error.line in headings), None)
+    def before(self, raised: Error) -> "Output":
+        """What was printed above that error."""
+        return Output(takewhile(lambda each: each is not raised.entry, self.entries), self._table)
 
     def crash(self) -> Error | None:
         """The signal that ended it, as `words`, with its Python frame. SIGTERM is no crash."""
@@ -219,5 +219,5 @@ def _is_own_line(entry: Entry) -> bool:
     body = entry.body
     is_foreign = messages.NOT_THE_DRIVERS.match(body) or body.startswith(_IGNORED)
     return any(map(str.isalnum, body)) and not (
-        is_foreign or _OF_A_CRASH.match(body) or _OF_A_SHELL.match(body) or _HINT.match(body)
+        is_foreign or _OF_A_CRASH.match(body) or _OF_A_SHELL.match(body) or _BOILERPLATE.match(body)
     )

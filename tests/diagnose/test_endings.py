@@ -67,6 +67,7 @@ Root Cause (first observed failure):
   exitcode  : {} (pid: 79)
   error_file: <N/A>
 ============================================================"""
+RANK_FAILED = "E1225 20:39:40.586000 764 api.py:1002] failed (exitcode: 1) local_rank: 0 (pid: 79)"
 SEGFAULT = """\
 *** SIGSEGV received at time=1798215342 on cpu 1 ***
 PC: @     0x7f31c2a4d6c0  (unknown)  (unknown)
@@ -366,12 +367,23 @@ def test_an_error_that_a_program_prints_as_it_gives_up_is_the_cause(job, why):
          1, "exit", "Could not override 'lrr'."),
         ("no --workdir\nPass --helpshort or --helpfull to see help on flags.",
          1, "exit", "no --workdir"),
+        ("worse than the baseline\nwandb: Run summary:\nwandb: Find logs at: ./wandb",
+         1, "exit", "worse than the baseline"),
+        ("Error executing job with overrides: []\nError in call to target 'Net':\nno depth",
+         1, "exit", "Error in call to target 'Net': no depth"),
+        ("step 4\n[launch.py:325:sigkill_handler] ['train.py'] exits with return code = -9",
+         247, "crash.sigkill", "its last line: step 4"),
+        (f"train.py: error: no --lr\n{RANK_FAILED}\n{traceback(TORCHRUN.format(2))}",
+         1, "exception", "exitcode : 2; after train.py: error: no --lr"),
+        (f"v3 is not released\n{RANK_FAILED}\n{traceback(TORCHRUN.format(1))}",
+         1, "exception", "exitcode : 1; its last line: v3 is not released"),
         ("run.sh: line 3: upload: command not found\ncleaning up",
          127, "exit.command_not_found", "upload: command not found"),
         ("ffmpeg: error while loading shared libraries: libx264.so: cannot open shared object file",
          127, "native.library_missing", "libx264.so: cannot open shared object file"),
     ],
-    ids=["hydra", "absl", "clean-up", "loader"],
+    ids=["hydra", "absl", "wandb", "colon", "deepspeed", "argparse", "sys.exit", "clean-up",
+         "loader"],
 )  # fmt: skip
 def test_an_exit_quotes_the_complaint_and_not_what_follows(job, why, output, code, kind, words):
     job.driver(10, output)

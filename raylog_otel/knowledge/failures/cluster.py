@@ -321,6 +321,15 @@ CHILD_FAILED = Failure(
     example="subprocess.CalledProcessError: Command '['./prepare']' returned non-zero exit status "
     "1.",
 )
+LAUNCHER_FAILED = Failure(
+    kind="wrapper.torch_launcher",
+    cause=Cause.EXCEPTION,
+    role=Role.WRAPPER,
+    patterns=("ChildFailedError", "ProcessRaisedException", "ProcessExitedException"),
+    quote=r"(?s)first observed failure\):.{0,300}?(?P<words>rank +: .{0,300}?exitcode +: -?\d+)",
+    example="torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with "
+    "exit code 1",
+)
 
 ROWS = (
     NONE,
@@ -356,4 +365,4 @@ ROWS = (
     TPU_CRASH,
 )
 # Their words are also in the messages of more exact rows.
-LAST_ROWS = (WORKER_DIED, CHILD_FAILED, TIMEOUT)
+LAST_ROWS = (WORKER_DIED, CHILD_FAILED, LAUNCHER_FAILED, TIMEOUT)

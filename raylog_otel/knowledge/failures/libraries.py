@@ -928,14 +928,6 @@ ROWS = (
         example="RuntimeError: DataLoader worker (pid(s) 4312) exited unexpectedly",
     ),
     Failure(
-        kind="wrapper.torch_launcher",
-        cause=Cause.EXCEPTION,
-        role=Role.WRAPPER,
-        patterns=("ChildFailedError", "ProcessRaisedException", "ProcessExitedException"),
-        example="torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with "
-        "exit code 1",
-    ),
-    Failure(
         kind="wrapper.vllm_engine",
         cause=Cause.EXCEPTION,
         role=Role.WRAPPER,

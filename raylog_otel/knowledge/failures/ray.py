@@ -530,6 +530,17 @@ ROWS = (
         "ERROR (303)",
     ),
     Failure(
+        kind="harmless.leak_at_exit",
+        cause=Cause.EXCEPTION,
+        role=Role.HARMLESS,
+        patterns=(
+            "destroy_process_group() was not called",
+            "resource_tracker: There appear to be",
+        ),
+        example="WARNING: destroy_process_group() was not called before program exit, which can "
+        "leak resources.",
+    ),
+    Failure(
         kind="harmless.c10d_hostname",
         cause=Cause.EXCEPTION,
         role=Role.HARMLESS,
