@@ -19,3 +19,4 @@ USER 1000
 
 # RAY_START_HOOK is left to the deployment, since a pod with the sidecar must not have it.
 ENV RAYLOG_OTEL_PYTHON=/opt/raylog-otel/bin/python
+ENV RAYLOG_OTEL_PROFILE=lean

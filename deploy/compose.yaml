@@ -11,6 +11,7 @@ x-ray: &ray
   build: {context: .., dockerfile: deploy/Dockerfile}
   environment:
     RAY_START_HOOK: raylog_otel.start_hook
+    RAYLOG_OTEL_PROFILE: lean
     OTEL_EXPORTER_OTLP_ENDPOINT: http://gateway:4318
     RAY_AUTH_MODE: disabled
   shm_size: 1gb
@@ -112,3 +113,5 @@ configs:
         ingestion_burst_size_mb: 64
         per_stream_rate_limit: 16MB
         per_stream_rate_limit_burst: 32MB
+        max_query_series: 10000
+      querier: {query_ingesters_within: 0s}

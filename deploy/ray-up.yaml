@@ -31,7 +31,7 @@ setup_commands:
     touch ~/raylog-otel.env
     if timeout 300 pip install "$source"; then
       echo "export RAY_START_HOOK=raylog_otel.start_hook OTEL_EXPORTER_OTLP_ENDPOINT=$endpoint" \
-        OTEL_RESOURCE_ATTRIBUTES=ray.cluster.name=logged >~/raylog-otel.env
+        RAYLOG_OTEL_PROFILE=lean OTEL_RESOURCE_ATTRIBUTES=ray.cluster.name=logged >~/raylog-otel.env
     else
       echo "raylog-otel: the install failed, so the logs of this node may not be shipped." >&2
     fi

@@ -12,6 +12,7 @@ resources:
 envs:
   EMITTER_SOURCE: https://FILL-IN/raylog_otel-0.1.0-py3-none-any.whl # FILL IN: a wheel's URL, or git+https://...
   OTEL_EXPORTER_OTLP_ENDPOINT: http://GATEWAY:4318 # FILL IN: your Collector or backend
+  RAYLOG_OTEL_PROFILE: lean
 
 secrets:
   RAY_AUTH_TOKEN: null

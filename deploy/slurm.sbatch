@@ -15,6 +15,7 @@ set -eu
 
 export OTEL_EXPORTER_OTLP_ENDPOINT=http://GATEWAY:4318 # FILL IN: your Collector or backend
 export RAY_START_HOOK=raylog_otel.start_hook
+export RAYLOG_OTEL_PROFILE=lean
 export OTEL_RESOURCE_ATTRIBUTES=ray.cluster.name=slurm-$SLURM_JOB_ID
 export RAY_TMPDIR=/tmp/slurm-$SLURM_JOB_ID # Logs and offsets belong on the node's own disk.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')

@@ -22,6 +22,8 @@ spec:
           args: [--config=/opt/raylog/collector.yaml]
           env:
             - {name: GATEWAY_URL, value: "http://raylog-gateway:4318"}
+            - name: GATEWAY_TOKEN
+              valueFrom: {secretKeyRef: {name: raylog-gateway-token, key: token}}
           livenessProbe:
             httpGet: {port: 13133}
             failureThreshold: 6

@@ -1,8 +1,11 @@
 """Reads the files of deploy/, and what `make deploy-inputs` has fetched to check them with."""
 
+import json
 import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -14,6 +17,8 @@ DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(
     path.name for path in (DEPLOY / "kuberay").glob("*.yaml") if path.name != "helm-values.yaml"
 )
+INJECT = DEPLOY / "kuberay" / "inject" / "inject.py"
+EXISTING = Path(__file__).with_name("existing.yaml")
 SOURCE = re.compile(r"https://FILL-IN/\S+")
 # For the checks that are too heavy for every run. docs/deployment.md lists what the folder holds.
 TOOLS = Path(folder) if (folder := os.environ.get("TEST_DEPLOY_TOOLS")) else None
@@ -46,6 +51,46 @@ def objects(manifest, source=None):
     by_kind = {each["kind"]: each for each in found}
     assert len(by_kind) == len(found)
     return by_kind
+
+
+def run_inject(manifests, *flags):
+    command = [sys.executable, INJECT, *flags]
+    return subprocess.run(command, input=manifests, capture_output=True, text=True)
+
+
+def inject(resource, *flags):
+    done = run_inject(yaml.safe_dump(resource), *flags)
+    assert done.returncode == 0, done.stderr
+    return yaml.safe_load(done.stdout)
+
+
+def existing(kind="RayCluster"):
+    """The cluster of existing.yaml, as a resource of any kind."""
+    resource = json.loads(json.dumps(yaml.safe_load(EXISTING.read_text())))
+    spec = {_CLUSTER_KEYS[kind]: resource["spec"]} if _CLUSTER_KEYS[kind] else resource["spec"]
+    own = {"RayJob": {"entrypoint": "python job.py"}, "RayService": {"serveConfigV2": "{}"}}
+    return {**resource, "kind": kind, "spec": spec | own.get(kind, {})}
+
+
+def with_groups(count):
+    cluster = existing()
+    idle = cluster["spec"]["workerGroupSpecs"][0] | {"replicas": 0, "minReplicas": 0}
+    cluster["spec"]["workerGroupSpecs"] = [idle | {"groupName": f"g{n}"} for n in range(count)]
+    return cluster
+
+
+def commented_command(name, start):
+    """The words of the command in a file's comment that begins so."""
+    lines = re.sub(r"\\\n#", "", text(name)).splitlines()
+    (line,) = [line for line in lines if line.startswith(f"#   {start}")]
+    return shlex.split(line.removeprefix("#"))
+
+
+def gateway_config(backend):
+    """The ConfigMap that gateway.yaml says to make."""
+    words = commented_command("kuberay/gateway.yaml", "kubectl create configmap")
+    paths = [ROOT / word.partition("=")[2].replace("loki", backend) for word in words[4:]]
+    return {("configMap", words[3]): {path.name: path.read_text() for path in paths}}
 
 
 def ray_resource(by_kind):

@@ -14,12 +14,14 @@ from tests.support.components import built
 from tests.support.waiting import until
 
 TOKEN = {"auth_token": "a" * 32}
+GATEWAY_TOKEN = {("secret", "raylog-gateway-token"): {"token": "b" * 64}}
 
 
 def ray_pod(resource, index, cluster, name, namespace="default"):
-    """The pod for the group of that index, where 0 is the head's."""
-    group = examples.groups(resource)[index]
-    spec = copy.deepcopy(group["template"]["spec"])
+    """The pod for the group of that index, where 0 is the head's. It has no autoscaler."""
+    group, cluster_spec = examples.groups(resource)[index], examples.cluster_spec(resource)
+    template = copy.deepcopy(group["template"])
+    spec, annotations = template["spec"], template.get("metadata", {}).get("annotations", {})
     ray, limits = spec["containers"][0], spec["containers"][0]["resources"]["limits"]
     address = f"{head_service(cluster, namespace)}:6379"
     flags = {
@@ -30,27 +32,36 @@ def ray_pod(resource, index, cluster, name, namespace="default"):
         **({"address": address} if index else {"dashboard-host": "0.0.0.0"}),
         **group["rayStartParams"],
     }
+    if gpus := limits.get("nvidia.com/gpu"):
+        flags["num-gpus"] = gpus
     if chips := limits.get("google.com/tpu"):
         flags["resources"] = f"""'{{"TPU":{chips}}}'"""
-    words = sorted(["--block", *(f"--{flag}={value}" for flag, value in flags.items())])
-    start = " ".join(["ray start" if index else "ray start --head", *words])
+    words = ["--block", *(f"--{flag}={value}" for flag, value in flags.items())]
+    if not index and cluster_spec.get("enableInTreeAutoscaling"):
+        words.append("--no-monitor")
+    start = " ".join(["ray start" if index else "ray start --head", *sorted(words)])
     own = " ".join(ray.get("command", []) + ray.get("args", []))
-    line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {start}"
-    ray["command"], ray["args"] = ["/bin/bash", "-c", "--"], [f"{own} && {line}" if own else line]
+    if "ray start" not in own and "ray.io/overwrite-container-cmd" not in annotations:
+        line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {start}"
+        ray["command"] = ["/bin/bash", "-c", "--"]
+        ray["args"] = [f"{own} && {line}" if own else line]
 
-    assert examples.cluster_spec(resource)["authOptions"] == {"mode": "token"}
+    assert cluster_spec["authOptions"]["mode"] == "token"
+    secret = cluster_spec["authOptions"].get("secretName", cluster)
     ray["env"] = [
-        *ray["env"],
+        *ray.get("env", []),
         {"name": "RAY_ADDRESS", "value": flags.get("address", "127.0.0.1:6379")},
         {"name": "RAY_AUTH_MODE", "value": "token"},
-        _from("RAY_AUTH_TOKEN", secretKeyRef={"name": cluster, "key": "auth_token"}),
+        _from("RAY_AUTH_TOKEN", secretKeyRef={"name": secret, "key": "auth_token"}),
         _field("RAY_CLUSTER_NAME", "metadata.labels['ray.io/cluster']"),
         _field("RAY_CLUSTER_NAMESPACE", "metadata.namespace"),
         _field("RAY_CLOUD_INSTANCE_ID", "metadata.name"),
         _field("RAY_NODE_TYPE_NAME", "metadata.labels['ray.io/group']"),
+        {"name": "KUBERAY_GEN_RAY_START_CMD", "value": start},
     ]
     labels = {"ray.io/cluster": cluster, "ray.io/group": group.get("groupName", "headgroup")}
-    return {"metadata": {"name": name, "namespace": namespace, "labels": labels}, "spec": spec}
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    return {"metadata": metadata, "spec": spec}
 
 
 def head_service(cluster, namespace="default"):
@@ -69,14 +80,18 @@ class RunningPod:
     """`data` holds the content of each ConfigMap and Secret, by ("configMap" or "secret", name)."""
 
     def __init__(self, host, pod, image, data, entrypoint=()):
-        self.host, self._pod, self._image, self._data = host, pod, image, data
+        self.host, self._pod, self._image, self.data = host, pod, image, data
         self._entrypoint = entrypoint
-        self.volumes = {volume["name"]: self._volume(volume) for volume in pod["spec"]["volumes"]}
-        self.sidecars = [self._start(each) for each in pod["spec"].get("initContainers", [])]
+        self._mount_volumes()
+        sidecars = [
+            each for each in pod["spec"].get("initContainers", []) if "restartPolicy" in each
+        ]
+        self.sidecars = [self.start(each) for each in sidecars]
         self.restart()
 
     def restart(self):
-        self.main = self._start(self._pod["spec"]["containers"][0])
+        self._mount_volumes()
+        self.main = self.start(self._pod["spec"]["containers"][0])
 
     def wait_until_ready(self):
         probe = self._pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]
@@ -99,32 +114,58 @@ class RunningPod:
                 container.terminate()
         return result
 
-    def _start(self, container):
+    def start(self, container):
         mounts = {m["mountPath"]: self.volumes[m["name"]] for m in container["volumeMounts"]}
         env = {}
         for source in container.get("envFrom", []):
-            env |= self._data["secret", source["secretRef"]["name"]]
-        env |= {variable["name"]: self._value(variable) for variable in container.get("env", [])}
+            env |= self.data["secret", source["secretRef"]["name"]]
+        for variable in container.get("env", []):
+            if (value := self._value(variable, env)) is not None:
+                env[variable["name"]] = value
         command = [*container.get("command", self._entrypoint), *container.get("args", [])]
-        return self.host.launch(self._image, *command, env=env, mounts=mounts)
+        words = [_expand(str(word), env) for word in command]
+        return self.host.launch(self._image, *words, env=env, mounts=mounts)
 
-    def _value(self, variable):
-        if "value" in variable:
-            return variable["value"]
+    def _value(self, variable, earlier):
+        if "valueFrom" not in variable:
+            return _expand(variable.get("value", ""), earlier)
         if secret := variable["valueFrom"].get("secretKeyRef"):
-            return self._data["secret", secret["name"]][secret["key"]]
-        path = variable["valueFrom"]["fieldRef"]["fieldPath"]
-        field, label = re.fullmatch(r"metadata\.(\w+)(?:\['(.+)'\])?", path).groups()
+            return self._secret(secret, secret["key"])
+        return self._field(variable["valueFrom"]["fieldRef"])
+
+    def _secret(self, reference, key):
+        found = self.data.get(("secret", reference["name"]), {})
+        return found.get(key) if reference.get("optional") else found[key]
+
+    def _field(self, reference):
+        path = reference["fieldPath"]
+        field, key = re.fullmatch(r"metadata\.(\w+)(?:\['(.+)'\])?", path).groups()
         metadata = self._pod["metadata"]
-        return metadata[field].get(label, "") if label else metadata[field]
+        return metadata[field].get(key, "") if key else metadata[field]
+
+    def _mount_volumes(self):
+        self.volumes = {each["name"]: self._volume(each) for each in self._pod["spec"]["volumes"]}
 
     def _volume(self, volume):
-        folder = self.host.volume / volume["name"]
-        folder.mkdir()
+        files = {}
         if "configMap" in volume:
-            for name, content in self._data["configMap", volume["configMap"]["name"]].items():
+            files |= self.data["configMap", volume["configMap"]["name"]]
+        for source in volume.get("projected", {}).get("sources", []):
+            for item in source.get("downwardAPI", {}).get("items", []):
+                files[item["path"]] = self._field(item["fieldRef"])
+            for item in source.get("secret", {}).get("items", []):
+                files[item["path"]] = self._secret(source["secret"], item["key"])
+        folder = self.host.volume / volume["name"]
+        folder.mkdir(exist_ok=True)
+        for name, content in files.items():
+            if content is not None:
                 (folder / name).write_text(content)
         return folder
+
+
+def _expand(text, env):
+    """A $(NAME) that is not set stays as it is."""
+    return re.sub(r"\$\((\w+)\)", lambda found: env.get(found[1], found[0]), text)
 
 
 def deploy(network, by_kind, program, image, data=None):
@@ -137,13 +178,23 @@ def deploy(network, by_kind, program, image, data=None):
     return running
 
 
-def start_node(network, resource, index, name, image, data, cluster="logged", env=None):
-    pod = ray_pod(resource, index, cluster, name)
+def deploy_gateway(network, image):
+    """It takes the network's receiver for Loki."""
+    backend = {("secret", "raylog-gateway"): {"LOKI_URL": "http://backend:4318"}}
+    data = examples.gateway_config("loki") | backend | GATEWAY_TOKEN
+    return deploy(network, examples.objects("gateway.yaml"), "otelcol", image, data)
+
+
+def start_node(
+    network, resource, index, name, image, data, cluster="logged", env=None, namespace="default"
+):
+    pod = ray_pod(resource, index, cluster, name, namespace)
     pod["spec"]["containers"][0]["env"] += [{"name": k, "value": v} for k, v in (env or {}).items()]
     host = network.add(name)
     if not index:
-        network.name(host.address, head_service(cluster))
-    return RunningPod(host, pod, image, {("secret", cluster): TOKEN, **data})
+        network.name(host.address, head_service(cluster, namespace))
+    secret = examples.cluster_spec(resource)["authOptions"].get("secretName", cluster)
+    return RunningPod(host, pod, image, {("secret", secret): TOKEN, **data})
 
 
 def submit(head, submission_id, entrypoint):

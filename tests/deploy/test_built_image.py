@@ -1,6 +1,6 @@
 """Runs one cluster of the Dockerfile's image behind the gateway, as KubeRay would.
 
-Its head is that of ray-job.yaml, and it has a worker each of tpu-slice.yaml and sidecar.yaml.
+It has the head and a TPU worker of ray-cluster.yaml, and a worker of sidecar.yaml.
 """
 
 import shlex
@@ -10,9 +10,10 @@ import pytest
 
 from tests.deploy import examples
 from tests.deploy.hosts import output, wait_for_ray
-from tests.deploy.kubernetes import deploy, start_node, submit
-from tests.support.components import CONFIGS
+from tests.deploy.kubernetes import GATEWAY_TOKEN, deploy_gateway, start_node, submit
 from tests.support.waiting import until
+
+CLUSTER = "sidecar-x7k2p"  # As KubeRay names a RayJob's.
 
 # On the TPU worker that its argument names, prints a line and logs one as libtpu does.
 ON_TPU = """
@@ -47,25 +48,19 @@ def write_last_line(pod, line):
 
 @pytest.fixture(scope="module")
 def pods(network, built_image):
-    config = (CONFIGS / "loki" / "collector.yaml").read_text()
-    data = {
-        ("configMap", "raylog-gateway"): {"collector.yaml": config},
-        ("secret", "raylog-gateway"): {"LOKI_URL": "http://backend:4318"},
-    }
-    deploy(network, examples.objects("gateway.yaml"), "otelcol", built_image, data)
+    deploy_gateway(network, built_image)
 
-    job = examples.objects("ray-job.yaml")["RayJob"]
-    tpu = examples.objects("tpu-slice.yaml")["RayCluster"]
-    sidecar = examples.objects("sidecar.yaml")["RayCluster"]
+    cluster = examples.objects("ray-cluster.yaml")["RayCluster"]
+    sidecar = examples.objects("sidecar.yaml")["RayJob"]
     ray = examples.groups(sidecar)[1]["template"]["spec"]["containers"][0]
     ray["resources"]["limits"]["google.com/tpu"] = "4"
 
     def start(resource, index, name, env=None):
-        return start_node(network, resource, index, name, built_image, {}, "sidecar", env)
+        return start_node(network, resource, index, name, built_image, GATEWAY_TOKEN, CLUSTER, env)
 
-    pods = {"head": start(job, 0, "head")}
+    pods = {"head": start(cluster, 0, "head")}
     wait_for_ray(pods["head"].main)
-    pods["hooked"] = start(tpu, 1, "hooked", gke("0"))
+    pods["hooked"] = start(cluster, 3, "hooked", gke("0"))
     pods["beside"] = start(sidecar, 1, "beside", gke("3"))
     for pod in pods.values():
         wait_for_ray(pod.main)
@@ -73,7 +68,7 @@ def pods(network, built_image):
 
 
 @pytest.mark.parametrize(
-    ("name", "group", "worker_id"), [("hooked", "slice", "0"), ("beside", "workers", "3")]
+    ("name", "group", "worker_id"), [("hooked", "tpu", "0"), ("beside", "workers", "3")]
 )
 def test_a_tpu_workers_lines_name_its_job_pod_and_worker_id(network, pods, name, group, worker_id):
     submit(pods["head"], f"on-{name}", shlex.join(["python", "-c", ON_TPU, worker_id]))
@@ -84,7 +79,7 @@ def test_a_tpu_workers_lines_name_its_job_pod_and_worker_id(network, pods, name,
         "tpu.slice": "slice-0",
         "k8s.pod.name": name,
         "k8s.namespace.name": "default",
-        "ray.cluster.name": "sidecar",
+        "ray.cluster.name": CLUSTER,
         "ray.node.group": group,
     }
     for body in (f"task on {worker_id}", f"libtpu on {worker_id}"):
