@@ -213,3 +213,26 @@ def test_nothing_in_serves_checkpoint_is_run(tmp_path):
 
     assert read_deploys(pickle.dumps({"app": MakesAFolder()})) == read_deploys(b"junk") == []
     assert not (tmp_path / "made").exists()
+
+
+def test_a_replicas_memory_kill_is_an_event_of_its_deployer(stages):
+    session = stages()
+    load(session, "ray-2.61", "head")
+    worker_id = "cd" * 28
+    session.write(
+        f"worker-{worker_id}-02000000-77.err",
+        ":job_id:02000000\n:actor_name:ServeReplica:two_b:Model_A\n"
+        "INFO 2026-12-25 20:41:58,315 two_b_Model_A 8kq0puxy -- Started initializing replica.\n",
+    )
+    session.write(
+        "raylet.out",
+        "[2026-12-25 20:42:30,000 I 21 21] (raylet) node_manager.cc:3276: Killing 1 worker(s), "
+        "kill details: Memory on the node was 7.6GB / 7.8GB. Considered workers: [Selected to "
+        "kill: (Actor(73): job ID=02000000, pid=77, actual memory used=5.00GB, "
+        f"worker ID={worker_id})]\n",
+    )
+
+    (kill,) = (each for each in session.read("raylet.out") if each.event)
+
+    assert (kill.event, kill.ids) == ("ray.oom_kill", ("05000000", "s2"))
+    assert kill.attributes["serve.replica"] == "8kq0puxy"
