@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState, marker_runs
 from raylog_otel.records import SECOND, Attributes, Chunk, Record
-from raylog_otel.schema import Origin, Tag
+from raylog_otel.schema import Tag
 
 OWNER_WAIT_S = 5.0
 
@@ -27,10 +26,10 @@ _NAMING_SEARCH = LiteralSearch(messages.NAMING_LITERALS)  # Other system lines a
 
 
 class Run(NamedTuple):
-    """Records of one owner and origin, with the actor's and task's names in force."""
+    """Records of one owner, with the actor's and task's names in force."""
 
     owner: Owner
-    origin: str
+    origin: str  # Unless a record has its own.
     names: Attributes
     records: list[Record]
 
@@ -67,14 +66,14 @@ class Attribution:
     ) -> Iterator[Run]:
         """The records less the markers, in runs that are in the order of their first records."""
         index = self._index
-        of_ray = origins.rays_lines(log, chunk.data, records)
+        origins.mark_rays_lines(log, chunk.data, records)
         names.name_subjects(log, chunk.data, records, state)
         for marked in marker_runs(chunk, records, state):
             owner, origin = self.of_log(log, state), origins.of_log(log, state, index)
             of_log = names.of_log(log, state, index, self.nodes.own.node_id)
             for named, some in names.by_time(log, chunk, marked, of_log, owner, index):
                 for run in self._by_owner(log, chunk, Run(owner, origin, named, some), state):
-                    yield from _by_origin(self._with_serve(log, run), of_ray)
+                    yield self._with_serve(log, run)
 
     def must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Whether a record, or the whole chunk, should wait for an answer. Asking is done here."""
@@ -186,15 +185,6 @@ def in_file_order(runs: list[Run]) -> list[Record]:
     """The runs of a proxy's log overlap."""
     records = [record for run in runs for record in run.records]
     return sorted(records, key=attrgetter("offset")) if len(runs) > 1 else records
-
-
-def _by_origin(run: Run, of_ray: set[int]) -> list[Run]:
-    if not of_ray:
-        return [run]
-    return [
-        run._replace(origin=Origin.RAY if is_rays else run.origin, records=list(some))
-        for is_rays, some in groupby(run.records, lambda each: each.offset in of_ray)
-    ]
 
 
 def _writer(log: LogInfo, owner: Owner, nodes: SessionNodes) -> Node | None:

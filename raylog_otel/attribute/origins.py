@@ -1,14 +1,18 @@
 """Whether a record is the user's, Ray's or the device's."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.knowledge import origins
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
-from raylog_otel.records import Record
-from raylog_otel.schema import Origin
+from raylog_otel.records import Record, RecordFields
+from raylog_otel.schema import Attr, Origin
 
 _SEARCH = LiteralSearch(origins.RAYS_LINE_LITERALS)
+_OF_RAY = {Attr.ORIGIN: Origin.RAY}
 
 
 def of_log(log: LogInfo, state: ParserState, index: OwnerIndex) -> str:
@@ -27,9 +31,16 @@ def of_log(log: LogInfo, state: ParserState, index: OwnerIndex) -> str:
     return Origin.USER if is_users else Origin.RAY
 
 
-def rays_lines(log: LogInfo, data: bytes, records: list[Record]) -> set[int]:
-    """The offsets of the records that Ray's internals wrote amid a job's own output."""
+def mark_rays_lines(log: LogInfo, data: bytes, records: list[Record]) -> None:
+    """Those that Ray's internals wrote amid a job's own output. They stay in its batches."""
     if log.kind not in (Kind.WORKER, Kind.DRIVER):
-        return set()
-    maybe = _SEARCH.offsets(data, records)
-    return {at for at in maybe if any(line.match(data, at) for line in origins.RAYS_LINES)}
+        return
+    for record in map(records.__getitem__, _SEARCH.indexes(data, records)):
+        if origins.RAYS_LINE.match(data, record.offset):
+            fields = record.fields
+            record.fields = _shared_as_rays(fields) if fields.shared else fields.adding(_OF_RAY)
+
+
+@lru_cache(maxsize=1024)
+def _shared_as_rays(fields: RecordFields) -> RecordFields:
+    return replace(fields.adding(_OF_RAY), shared=True)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.stages import ERR, JOB, WORKER
+from raylog_otel.records import Chunk, Mark
+from tests.support.stages import ERR, JOB, WORKER, WRITTEN, unpack
 
 DRIVER = "job-driver-train-7.log"
 AT = "2026-12-25 10:16:01,154"
@@ -86,3 +87,13 @@ def test_rays_notice_of_a_demand_is_in_each_drivers_records_and_blames_none(stag
 
     assert (record.ids[1], record.attributes["log_origin"], record.event) == ("train-7", "ray", "")
     assert "failure.kind" not in record.attributes
+
+
+def test_rays_lines_among_a_workers_prints_do_not_split_its_batch(stages):
+    data = b"step done\n[2026-12-25 11:00:00,000 W 7 7] core_worker.cc:1: slow\n" * 50
+    chunk = Chunk(ERR, data, 0, (Mark(len(data), WRITTEN),), final=True)
+
+    step = stages().pipeline.process(chunk, 0)
+
+    assert len(step.batches) == 1
+    assert [each.attributes["log_origin"] for each in unpack(step)] == ["user", "ray"] * 50
