@@ -30,8 +30,18 @@ class Wait(NamedTuple):
 
 def of_job(records: JobRecords, last_output: int) -> Wait | None:
     """The wait that held as the job ended, or that still holds."""
-    job = records.job
-    lines = [each for each in records.waits if each.time >= (job.started or 0)]
+    lines = [each for each in records.waits if each.time >= (records.job.started or 0)]
+    wait = _likeliest(records, lines, last_output)
+    if wait and wait.failure is cluster.INFEASIBLE:
+        return wait
+    refusals = [each for each in lines if each.get(Attr.FAILURE_KIND) == cluster.NO_CAPACITY.kind]
+    if refusals:
+        return _with_refusal(records, wait, refusals, last_output)
+    return _with_awaited_node(records, wait, lines) if wait else None
+
+
+def _likeliest(records: JobRecords, lines: list[Entry], last_output: int) -> Wait | None:
+    """Of all that Ray has not placed, the first that is known to be this job's."""
     by_demand: dict[str, list[Entry]] = defaultdict(list)
     for line in lines:
         if line.get(Attr.FAILURE_KIND) in (cluster.INFEASIBLE.kind, cluster.UNAVAILABLE.kind):
@@ -44,21 +54,28 @@ def of_job(records: JobRecords, last_output: int) -> Wait | None:
         _of_demand(records, said, last_output, actor if fitting == [resources] else None)
         for resources, said in by_demand.items()
     ]
-    waits = [
-        each
-        for each in (
-            _of_group(records, lines),
-            *found,
-            _of_replicas(records),
-            _of_actor(actor, last_output),
-        )
-        if each
-    ]
-    wait = max(waits, key=lambda each: each.is_its_own, default=None)
-    refusals = [each for each in lines if each.get(Attr.FAILURE_KIND) == cluster.NO_CAPACITY.kind]
-    if not refusals or (wait and wait.failure is cluster.INFEASIBLE):
+    waits = _of_group(records, lines), *found, _of_replicas(records), _of_actor(actor, last_output)
+    return max(filter(None, waits), key=lambda each: each.is_its_own, default=None)
+
+
+def _with_awaited_node(records: JobRecords, wait: Wait, lines: list[Entry]) -> Wait:
+    """The autoscaler answers a demand within seconds, if some node type fits it."""
+    began = wait.evidence[0].time
+    asked = [each for each in lines if each.body.startswith(waiting.NODES_ASKED)]
+    answer = next((each for each in asked if -SECOND <= each.time - began < MINUTE), None)
+    if answer is None or not wait.resources or _node_joined(records, answer.time):
         return wait
-    refusal = refusals[-1]
+    words = f"{_readable(wait.resources)}, and a new node has not joined yet: {answer.body}"
+    return wait._replace(
+        failure=cluster.NODE_AWAITED, words=words, evidence=[*wait.evidence, answer]
+    )
+
+
+def _with_refusal(
+    records: JobRecords, wait: Wait | None, refusals: list[Entry], last_output: int
+) -> Wait | None:
+    """The cloud gave no node. With no demand on record, that holds up a job that stands still."""
+    job, refusal = records.job, refusals[-1]
     if wait is None:
         is_idle = last_output <= refusals[0].time + _PLACED_WITHIN or not job.has_run
         if not is_idle or _node_joined(records, refusal.time):

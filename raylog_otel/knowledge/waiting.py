@@ -1,4 +1,4 @@
-"""What the GCS and Serve's controller say of an actor or a replica that has no worker yet."""
+"""What Ray says of an actor, a replica or a node that has been asked for and has not come."""
 
 import re
 
@@ -9,7 +9,9 @@ ACTOR_ASKED = "Creating actor"
 ACTOR_SETTLED = (messages.ACTOR_PLACED, "Start creating actor", "Finished creating actor")
 ACTOR_WORDS = "reating actor"  # In all of these but ACTOR_PLACED.
 
-# The controller repeats it every 30 s.
+AUTOSCALER_EVENTS, NODES_ASKED = "event_AUTOSCALER.log", "Adding "  # 1 node(s) of type gpu.
+
+# Serve's controller repeats it every 30 s.
 REPLICAS_WORDS, REPLICA_STARTED = "to be scheduled", "started successfully"
 REPLICAS_WAIT = re.compile(
     r"Deployment '(?P<deployment>[^']{1,300})' in application '(?P<application>[^']{1,300})' has "

@@ -122,6 +122,7 @@ def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
     during = within(scope, Query(since=since, until=until, last=_CLUSTER_LINES * len(jobs)))
     yield during.where(Attr.EVENT, Event.JOB_WAITING, Event.KERNEL_OOM_KILL)
     yield during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
+    yield replace(during, text=waiting.NODES_ASKED).where(Attr.FILE, waiting.AUTOSCALER_EVENTS)
     for text in _OF_THE_GCS:
         yield replace(during, text=text).where(Attr.FILE, files.GCS_LOG)
     yield replace(during, min_severity=ERROR).where(Attr.SOURCE, Source.SERVE)
@@ -172,6 +173,11 @@ def _is_of_its_serve(job: Job, entry: Entry) -> bool:
     return serve.is_controllers(entry) or job.owns(entry) or entry.get(Attr.REPLICA) in job.replicas
 
 
+def _tells_of_a_wait(entry: Entry) -> bool:
+    is_autoscalers = entry.get(Attr.FILE) == waiting.AUTOSCALER_EVENTS
+    return is_autoscalers or entry.get(Attr.FAILURE_KIND).startswith("waiting.")
+
+
 def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
     job = records.job
     for entry in entries:
@@ -181,7 +187,7 @@ def _add_clusters_lines(records: JobRecords, entries: Iterable[Entry]) -> None:
             records.kernel_kills.append(entry)
         elif entry.get(Attr.SOURCE) == Source.SERVE:
             records.serve += [entry] if _is_of_its_serve(job, entry) else []
-        elif entry.get(Attr.FAILURE_KIND).startswith("waiting."):
+        elif _tells_of_a_wait(entry):
             records.waits.append(entry)
         elif messages.NODE_REGISTERED.match(entry.body.encode()):
             records.node_joins.append(entry)

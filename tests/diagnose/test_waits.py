@@ -208,3 +208,13 @@ def test_a_harmless_warning_is_not_the_last_line_of_a_silent_rank(job, why):
     job.task(700, 12, traceback(NCCL))
     job.die_of(701, NCCL)
     assert why()["summary"].endswith("task train (pid 11) on ray-worker/bbbbbb fell silent")
+
+
+def test_a_node_that_the_autoscaler_has_asked_for_is_awaited_until_it_joins(scene, job, why):
+    ask_for_gpu(scene, job, 10)
+    scene.head.event(16, "AUTOSCALER", "Adding 1 node(s) of type gpu.")
+    answer = why()
+    assert answer["summary"].endswith("has not joined yet: Adding 1 node(s) of type gpu.")
+    assert "kubectl describe pod" in answer["advice"][0]
+    scene.head.gcs(90, f"Registering new node. node_id={WORKER_ID}")
+    assert not why()["kind"].startswith("waiting.")

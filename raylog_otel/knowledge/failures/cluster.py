@@ -275,6 +275,15 @@ NO_CAPACITY = Failure(
         _RAY_STATUS,
     ),
 )
+NODE_AWAITED = Failure(
+    kind="waiting.node_start",
+    cause=Cause.NONE,
+    advice=(
+        "If the node takes longer than usual, see why its pod or instance does not start: `kubectl "
+        "describe pod`, or the cloud's console.",
+        _RAY_STATUS,
+    ),
+)
 NOT_STARTED = Failure(
     kind="waiting.not_started",
     cause=Cause.NONE,
@@ -360,6 +369,7 @@ ROWS = (
     UNAVAILABLE,
     PLACEMENT_GROUP,
     NO_CAPACITY,
+    NODE_AWAITED,
     NOT_STARTED,
     SILENT,
     TPU_CRASH,
