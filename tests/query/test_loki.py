@@ -55,7 +55,7 @@ def test_a_lower_limit_on_the_range_of_time_is_kept_to(loki, cli):
     assert ([job["nodes"] for job in listed["jobs"]], listed["missing"]) == ([["bb"]], [])
 
 
-@pytest.mark.parametrize("age", [HOUR], ids=["new"])
+@pytest.mark.parametrize("age", [HOUR, 20 * DAY], ids=["new", "old"])
 def test_why_scans_the_whole_range_only_twice(loki, cli, age):
     """Once for events, and once for lines by their text."""
     began = time.time_ns() - age
