@@ -26,6 +26,7 @@ _USE_EXEC = (
     "set OTEL_EXPORTER_OTLP_ENDPOINT, and start the program as in "
     "`raylog-otel exec -- python train.py`"
 )
+_OR_EXEC = "use `raylog-otel exec` where ray.init() starts Ray"
 _RULES_VARIABLE = "RAYLOG_OTEL_RULES"
 _SAME_USER = "run the emitter, and this, as the user who starts Ray"
 _STATUS = "see `raylog-otel status`"
@@ -78,7 +79,8 @@ class ThisNode:
             if not is_needed:
                 return Finding("hook", OK, "not needed, since an emitter was started by hand")
             if not named:
-                return Finding("hook", FAIL, f"{_HOOK_VARIABLE} is not set {where}", _SET_HOOK)
+                fix = _SET_HOOK if self._raylet else f"{_SET_HOOK}, or {_OR_EXEC}"
+                return Finding("hook", FAIL, f"{_HOOK_VARIABLE} is not set {where}", fix)
             fix = f"{_SET_HOOK}, and name a hook of your own in {CHAIN_VARIABLE}"
             return Finding("hook", FAIL, f"{_HOOK_VARIABLE} is {named!r} {where}", fix)
         python = self._ray_python()
@@ -90,8 +92,7 @@ class ThisNode:
         detail = f"set {where}, and {python} can import it"
         if self._raylet:
             return Finding("hook", OK, detail)
-        only = "only `ray start` calls it, so use `raylog-otel exec` where ray.init() starts Ray"
-        return Finding("hook", OK, f"{detail}; {only}")
+        return Finding("hook", OK, f"{detail}; only `ray start` calls it, so {_OR_EXEC}")
 
     def _ray_python(self) -> str:
         if self._raylet and (python := finder.describe_raylet(self._raylet).ray_python):

@@ -148,8 +148,7 @@ def test_a_driver_that_rays_own_process_starts_is_not_the_commands(execs, host, 
 def test_a_node_with_no_emitter_is_shipped_without_speaking_for_it(execs, receiver, tmp_path):
     session_dir = make_session(tmp_path / "ray", node_id="a1")
     (tmp_path / "ray" / "ray_current_cluster").write_text("10.0.0.1:6379")
-    own = {"RAY_TMPDIR": str(tmp_path)}
-    start_raylet(session_dir, "a1", "--gcs-address=10.0.0.1:6379", env=own)
+    start_raylet(session_dir, "a1", "--gcs-address=10.0.0.1:6379", env=execs.mark)
 
     result = execs.run("echo", "hello", env=receiver.environ)
 

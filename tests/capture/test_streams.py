@@ -189,3 +189,38 @@ def test_the_two_streams_lines_do_not_mix_in_the_log(writes, logged):
     merger = LineMerger()
 
     assert b"".join(merger.add(*each) for each in writes) + merger.end_lines() == logged
+
+
+ECHO = b"\x1b[36m(f pid=77)\x1b[0m step\n"
+BAR = b"\r 33%|##    | 1/3 [00:00<00:00, 2.1it/s]"
+
+
+@pytest.mark.parametrize(
+    ("writes", "logged"),
+    [
+        ([BAR + ECHO], BAR + b"\n" + ECHO),
+        ([BAR, ECHO], BAR + b"\n" + ECHO),
+        ([BAR, b"\r    \r\x1b[A" + ECHO], BAR + b"\n" + ECHO),
+        ([b"\x1b[0m", ECHO], ECHO),
+        ([b"\r\x1b[2KWorking 0%", b"\r\x1b[2KWorking 9%", b"\r\x1b[2K" + ECHO], ECHO),
+        ([b"\r\x1b[2KWorking 0%", b"\r\x1b[2KDone\n"], b"\r\x1b[2KDone\n"),
+        ([ECHO[:-1] + b"\r\x1b[2K9%\n"], ECHO[:-1] + b"\r\x1b[2K9%\n"),
+        ([b"[rank0]:" + ECHO], b"[rank0]:" + ECHO),
+        ([BAR + b"\x1b[36m(best)\x1b[0m\n"], BAR + b"\x1b[36m(best)\x1b[0m\n"),
+    ],
+    ids=[
+        "bar",
+        "earlier bar",
+        "hidden bar",
+        "reset",
+        "Rich",
+        "Rich's last",
+        "echoed Rich",
+        "prefix",
+        "no echo",
+    ],
+)
+def test_a_redrawn_line_does_not_hide_an_echo_in_the_log(writes, logged):
+    merger = LineMerger()
+
+    assert b"".join(merger.add(1, each) for each in writes) == logged

@@ -43,7 +43,8 @@ class Execs:
 
     def __init__(self, folder):
         self.folder = folder
-        self.environ = {**os.environ, "RAY_TMPDIR": str(folder), "PYTHONPATH": ROOT}
+        self.mark = {"STARTED_BY_TEST": str(folder)}
+        self.environ = {**os.environ, **self.mark, "RAY_TMPDIR": str(folder), "PYTHONPATH": ROOT}
         self.environ["TPU_LOG_DIR"] = str(folder / "tpu_logs")
         self.environ.pop("PYTHONUNBUFFERED", None)
         self._terminals = []
@@ -69,9 +70,9 @@ class Execs:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("RAY_TMPDIR") == str(self.folder):
+                if self.mark.items() <= process.environ().items():
                     found.append(process)
-        return [each for each in found if each.pid != os.getpid()]
+        return found
 
     def close(self):
         for terminal in self._terminals:
