@@ -108,6 +108,8 @@ def _fatal_traceback(job: Job, driver: Output) -> Printed | None:
     tracebacks = [each for each in driver.tracebacks if not each.is_in_thread]
     fatal = [each for each in tracebacks if _was_fatal(each, job)]
     uncaught = [each for each in fatal if each.traceback and each.traceback.is_from_the_top]
+    # In a shell's pipeline, the writer fails once its reader has.
+    uncaught = [each for each in uncaught if each.error.type != "BrokenPipeError"] or uncaught
     if not (fatal := uncaught or fatal):
         return None
     last_of_rank = {each.error.entry.get(Attr.RANK): each for each in fatal}

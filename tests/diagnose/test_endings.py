@@ -445,3 +445,9 @@ def test_a_scripts_last_line_is_shown_even_if_a_step_before_it_raised(
     job.exit(11, 1)
     answer = why()
     assert (answer["summary"] if is_outlived else answer["notes"][0]).endswith("rows have no key")
+
+
+def test_a_broken_pipe_leads_to_the_reader_that_raised(job, why):
+    job.driver(10, traceback(LABEL))
+    job.die_of(10, "BrokenPipeError: [Errno 32] Broken pipe")
+    assert why()["summary"] == LABEL

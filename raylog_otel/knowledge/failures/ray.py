@@ -253,6 +253,22 @@ ROWS = (
         "The actor is dead because all references to the actor were removed.",
     ),
     Failure(
+        kind="serve.proxy_not_ready",
+        cause=Cause.EXCEPTION,
+        patterns=("class_name: ProxyActor",),
+        needs=("The actor never ran",),
+        summary="Serve's proxy was not ready in time, so the controller ended it",
+        quote=r"The actor never ran[^\n]{0,80}",
+        advice=(
+            "If the node is busy or slow to start workers, raise "
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S for `ray start`. Otherwise read the proxy's "
+            "log in logs/serve.",
+        ),
+        example="ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this "
+        "task.\n\tclass_name: ProxyActor\nThe actor is dead because it was killed by `ray.kill`.\n"
+        "The actor never ran - it was cancelled before it started running.",
+    ),
+    Failure(
         kind="actor.ended",
         cause=Cause.EXCEPTION,
         patterns=("killed by `ray.kill`", "INTENDED_USER_EXIT"),
