@@ -12,9 +12,10 @@ from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import MILLISECOND, Attributes, Chunk, Record, Value
-from raylog_otel.schema import Attr
+from raylog_otel.schema import FIELD_PREFIX, Attr
 
 _NAMING_SEARCH = LiteralSearch(libraries.NAMING_LITERALS)
+_STATED_RANK = FIELD_PREFIX + Attr.RANK
 _MAY_BE_CUT_S = 60.0  # In a backlog, a chunk's last mark may be that of bytes which follow it.
 
 
@@ -34,6 +35,15 @@ def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, node_id: str) ->
     if found := libraries.OPERATOR.fullmatch(state.actor_name or state.task_name):
         names[Attr.OPERATOR] = found["of_actor"] or found[0]
     return {**names, **worker.names, **state.names()}
+
+
+def _keep_known_rank(names: Attributes, records: list[Record]) -> None:
+    """Where Train has given the process's rank, another that a line states is data, as LoRA's."""
+    if (known := names.get(Attr.RANK)) is None:
+        return
+    for record in records:
+        if (stated := record.fields.attributes.get(Attr.RANK, known)) != known:
+            record.fields = record.fields.adding({Attr.RANK: known, _STATED_RANK: stated})
 
 
 def of_replica(owner: Owner) -> Attributes:
@@ -74,6 +84,7 @@ def by_time(
     index: OwnerIndex,
 ) -> Iterator[tuple[Attributes, list[Record]]]:
     """Adds the trial or the dataset, where all the time in which a line was written has one."""
+    _keep_known_rank(names, records)
     worker = index.workers.get(log.worker_id) if log.kind is Kind.WORKER else None
     if worker and worker.trials and Attr.ACTOR in names:
         found = (

@@ -52,9 +52,17 @@ class Copies:
             record.offset
             for record, end in zip(frames.records, ends, strict=False)
             if end <= self.others[bisect_right(self.others, record.offset, key=itemgetter(1))][0]
-            # A record may also hold lines from further on, where processes interleave.
-            and record.body.count(b"\n") <= data.count(b"\n", record.offset, end - 1)
+            and not _reaches_past(record, data, end)
         }
+
+
+def _reaches_past(record: Record, data: bytes, end: int) -> bool:
+    """A record may also hold lines from further on, where processes interleave."""
+    if record.body.count(b"\n") <= data.count(b"\n", record.offset, end - 1):
+        return False
+    text = data[record.offset : end].rstrip()
+    is_decoded = text.startswith(b"{") and not record.body.startswith(text.partition(b"\n")[0])
+    return not is_decoded  # One line of JSON can hold a message of many.
 
 
 def parse_prints(log: LogInfo, records: list[Record], dialect: Dialect, clock: Clock) -> None:

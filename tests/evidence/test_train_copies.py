@@ -99,6 +99,30 @@ def test_every_kind_of_output_is_shipped_as_often_as_it_was_written(stages, read
     assert bodies(records) == Counter(body for _, shipped in steps for body in shipped)
 
 
+def test_a_message_of_several_lines_in_json_is_shipped_once_amid_lines_that_are_no_copies(stages):
+    session = stages()
+    rank = Rank(session)
+    rank.log("using gloo", "DEBUG", files=(SYS,))
+    rank.log("group is up:\n- rank 0", files=(SYS, APP))
+    session.write(OUT, "from C\n")
+    rank.print(json.dumps({"message": "two\nlines"}))
+
+    assert bodies(session.read_all()) == dict.fromkeys(
+        ["using gloo", "group is up:\n- rank 0", "from C", "two\nlines"], 1
+    )
+
+
+@pytest.mark.parametrize("text", ['{"rank": 64, "alpha": 16}', "[rank64]: loaded"])
+def test_a_rank_that_a_line_states_does_not_replace_the_one_that_train_gave(stages, text):
+    session = stages()
+    Rank(session).print(text)
+    session.write(OUT, text + "\n")
+
+    ranks = [(e.attributes["rank"], e.attributes["fields.rank"]) for e in session.read_all()]
+
+    assert ranks == [(1, 64)] * 2
+
+
 def test_a_flood_of_prints_is_paired_across_chunks(stages):
     session = stages()
     rank = Rank(session)
