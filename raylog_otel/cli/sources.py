@@ -228,7 +228,10 @@ def _open_folders(args: argparse.Namespace) -> Store:
         for session, tpu in pairs
     ]
     rules = rules_file(args)
-    return Folders([replace(config.load(environ, each), rules=rules) for each in flags])
+    folders = [replace(config.load(environ, each), rules=rules) for each in flags]
+    return Folders(
+        folders, terminal.ProgressBar(f"reading {terminal.counted(len(folders), 'folder')}").show
+    )
 
 
 def _open_backend(typed: str, vendor: str | None, args: argparse.Namespace) -> "Backend":

@@ -11,6 +11,8 @@ import orjson
 from raylog_otel.records import MILLISECOND, SECOND
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
+_FIRST_DRAW_S, _REDRAW_S = 0.5, 0.1
+_CLEAR_LINE = "\r\x1b[K"
 
 # Also the characters that turn the direction of text around, or that break a line.
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -54,6 +56,27 @@ def shortened(text: str, width: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class ProgressBar:
+    """On stderr if that is a terminal, and only for a wait that is long enough to notice."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._is_drawn = title, False
+        self._is_wanted = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._draw_at: float | None = None
+
+    def show(self, share: float) -> None:
+        """A share of 1 removes it."""
+        now = time.monotonic()
+        self._draw_at = self._draw_at or now + _FIRST_DRAW_S
+        if share >= 1:
+            print(_CLEAR_LINE * self._is_drawn, end="", file=sys.stderr, flush=True)
+            self._draw_at, self._is_drawn = None, False
+        elif self._is_wanted and now >= self._draw_at:
+            bar = f"{self._title} [{'#' * int(share * 30):<30}] {share:.0%}"
+            print(_CLEAR_LINE + bar, end="", file=sys.stderr, flush=True)
+            self._draw_at, self._is_drawn = now + _REDRAW_S, True
 
 
 class Terminal:

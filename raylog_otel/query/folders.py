@@ -5,7 +5,7 @@ import sqlite3
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -47,9 +47,12 @@ _READ_ORDER = {files.Kind.TPU: 0, files.Kind.WORKER: 1, files.Kind.TRAIN: 1}
 class FolderReader:
     """Passes one session folder through the emitter's own stages, and leaves no trace in it."""
 
-    def __init__(self, session_dir: Path, settings: Settings, *, live: bool) -> None:
+    def __init__(
+        self, session_dir: Path, settings: Settings, descriptors: Descriptors, *, live: bool
+    ) -> None:
         self._live, zone = live, zone_of(session_dir)
         self._unread: set[Log] = set()
+        self.share_read = 0.0  # Of the logs that the present call of `batches` reads.
         self.file_ends: dict[tuple[str, str], Mark] = {}
         self._usage_read: set[tuple[str, int]] = set()
         self._scratch = tempfile.TemporaryDirectory(prefix="raylog-otel-")
@@ -62,7 +65,7 @@ class FolderReader:
             self._pipeline.folders,
             self._pipeline.identify,
             Path(self._scratch.name, "offsets"),
-            Descriptors(),
+            descriptors,
             wake=None,
         )
 
@@ -117,7 +120,8 @@ class FolderReader:
         self._scratch.cleanup()
 
     def _read_all(self, now: float) -> Iterator[Batch]:
-        for log in sorted(self._unread, key=_read_order):
+        for count, log in enumerate(sorted(self._unread, key=_read_order)):
+            self.share_read = count / len(self._unread)
             yield from self._read(log, now)
         self._unread = {log for log in self._unread if log.unread}
 
@@ -157,7 +161,11 @@ def _read_order(log: Log) -> tuple[int, str]:
 class Folders:
     """A `Store` over session folders. Each read is a pass that keeps only what was asked for."""
 
-    def __init__(self, folders: Sequence[Settings]) -> None:
+    def __init__(
+        self, folders: Sequence[Settings], show_progress: Callable[[float], None] = lambda _: None
+    ) -> None:
+        """`show_progress` gets the share of a pass that is done, and 1 at its end."""
+        self._show_progress, self._descriptors = show_progress, Descriptors()
         self._folders = {sessions.locate(settings): settings for settings in folders}
         self._ids = _JobIdIndex()
         self._placements: dict[tuple[str, ...], tuple[int, int]] = {}  # Their first and last times.
@@ -168,14 +176,15 @@ class Folders:
         self._file_ends: dict[tuple[str, str], Mark] = {}  # By node and name.
 
     def read(self, queries: Sequence[Query]) -> Iterator[Entry]:
-        with ExitStack() as stack:
-            yield from self._pass(
-                self._open(stack, live=False), queries, self._logs_of_other_jobs(queries)
-            )
+        with closing(self._one_at_a_time()) as readers:
+            yield from self._pass(readers, queries, self._logs_of_other_jobs(queries))
 
     def follow(self, queries: Sequence[Query]) -> Iterator[Iterator[Entry]]:
         with ExitStack() as stack:
-            readers = self._open(stack, live=True)
+            readers = [
+                stack.enter_context(closing(FolderReader(*each, self._descriptors, live=True)))
+                for each in self._folders.items()
+            ]
             yield self._pass(readers, queries)
             from_now_on = [replace(query, last=None) for query in queries]
             while True:
@@ -221,12 +230,11 @@ class Folders:
             )
         return gaps
 
-    def _open(self, stack: ExitStack, *, live: bool) -> list[FolderReader]:
-        readers = []
-        for folder, settings in self._folders.items():
-            reader = FolderReader(folder, settings, live=live)
-            readers.append(stack.enter_context(closing(reader)))
-        return readers
+    def _one_at_a_time(self) -> Generator[FolderReader, None, None]:
+        """So that neither open files nor the evidence of each node pile up."""
+        for each in self._folders.items():
+            with closing(FolderReader(*each, self._descriptors, live=False)) as reader:
+                yield reader
 
     def _logs_of_other_jobs(self, queries: Sequence[Query]) -> set[str]:
         """The workers' logs in which an earlier pass found only jobs that are not asked for."""
@@ -240,19 +248,24 @@ class Folders:
         return {log for log, tags in self._workers.items() if not any(starmap(is_wanted, tags))}
 
     def _pass(
-        self, readers: list[FolderReader], queries: Sequence[Query], left_out: Container[str] = ()
+        self,
+        readers: Iterable[FolderReader],
+        queries: Sequence[Query],
+        left_out: Container[str] = (),
     ) -> Iterator[Entry]:
         try:
             with closing(RecordFilter(queries)) as matching:
-                for reader in readers:
+                for count, reader in enumerate(readers):
                     reader.prepare(queries)
                     for batch in chain(reader.batches(left_out), reader.usage_batches(queries)):
                         fields = as_fields({**batch.resource, **batch.attributes})
                         self._learn(fields, batch.records)
                         matching.add(self._ids.complete(fields), batch.records)
+                        self._show_progress((count + reader.share_read) / len(self._folders))
                     self._node_ids |= reader.node_ids
                     self._unreadable |= reader.unreadable
                     self._file_ends |= reader.file_ends
+                self._show_progress(1)
                 for entry in matching.sorted():
                     joined = self._ids.complete(entry.fields)
                     yield entry if joined is entry.fields else entry._replace(fields=joined)

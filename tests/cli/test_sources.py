@@ -35,8 +35,8 @@ def _each_pass_over_a_capture_is_made_once():
     passes = {}
 
     class Reader(FolderReader):
-        def __init__(self, session_dir, settings, *, live):
-            super().__init__(session_dir, settings, live=live)
+        def __init__(self, session_dir, settings, descriptors, *, live):
+            super().__init__(session_dir, settings, descriptors, live=live)
             self._key = repr(settings) if session_dir.is_relative_to(CORPUS) else object()
 
         def batches(self, left_out=()):
