@@ -42,6 +42,7 @@ _EXACT = {
     "actor": (Attr.ACTOR, "NAME", "only what this actor printed"),
     "pid": (Attr.PID, "N", "only this process"),
     "rank": (Attr.RANK, "N", "only this rank"),
+    "local_rank": (Attr.LOCAL_RANK, "N", "only this rank within a node, of torchrun --tee"),
     "run": (Attr.TRAIN_RUN, "NAME", "only this run of Ray Train"),
     "trial": (Attr.TRIAL, "NAME", "only this trial of Ray Tune"),
     "dataset": (Attr.DATASET, "NAME", "only this dataset of Ray Data"),
@@ -181,14 +182,20 @@ class _Lines:
 def _writer(entry: Entry) -> str:
     """In the user's terms where there are any, and otherwise the process or the file."""
     get, source = entry.get, entry.get(Attr.SOURCE)
+    is_rays = get(Attr.ORIGIN) == Origin.RAY
     replica = get(Attr.REPLICA) and f"{get(Attr.DEPLOYMENT)}/{get(Attr.REPLICA)}"
-    roles = (("trial", get(Attr.TRIAL)), ("replica", replica), ("rank", get(Attr.RANK)))
-    if said := " ".join(f"{role} {name}" for role, name in roles if name):
-        return said
+    roles = {
+        "trial": get(Attr.TRIAL),
+        "replica": replica,
+        "rank": get(Attr.RANK),
+        "local rank": "" if get(Attr.RANK) else get(Attr.LOCAL_RANK),
+    }
+    if said := " ".join(f"{role} {name}" for role, name in roles.items() if name):
+        return f"{Origin.RAY} on {said}" if is_rays else said
     if get(Attr.PID) and source in (Source.WORKER, Source.TPU, Source.DRIVER):
-        name = get(Attr.OPERATOR) or get(Attr.ACTOR) or get(Attr.TASK) or source
-        return f"{name}[{get(Attr.PID)}]"
-    if source in (Source.DRIVER, Source.EVENT) and get(Attr.ORIGIN) == Origin.RAY:
+        names = Attr.PROCESS_TITLE, Attr.OPERATOR, Attr.ACTOR, Attr.TASK
+        return f"{next(filter(None, map(get, names)), source)}[{get(Attr.PID)}]"
+    if source in (Source.DRIVER, Source.EVENT) and is_rays:
         return Origin.RAY
     return source if source == Source.DRIVER else get(Attr.FILE) or source
 

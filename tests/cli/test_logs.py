@@ -82,6 +82,10 @@ def test_a_pipe_gets_every_origin_unless_one_is_named(scene, noisy_job, cli):
     ("flags", "fields", "prefix"),
     [
         (["--rank", "01"], {"rank": 1}, "rank 1"),
+        (["--local-rank", "1"], {"local_rank": 1}, "local rank 1"),
+        (["--local-rank", "1"], {"local_rank": 1, "rank": 9}, "rank 9"),
+        (["--pid", "7"], {"process__pid": 7, "process__title": "EngineCore"}, "EngineCore[7]"),
+        (["--rank", "1"], {"rank": 1, "log_origin": "ray"}, "ray on rank 1"),
         (["--run", "resnet"], {"train__run": "resnet", "rank": 0}, "rank 0"),
         (["--trial", "fit_0001"], {"tune__trial": "fit_0001", "rank": 2}, "trial fit_0001 rank 2"),
         (["--pid", "9"], {"process__pid": 9, "task_name": "load"}, "load[9]"),
