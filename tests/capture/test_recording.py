@@ -84,12 +84,12 @@ def test_each_job_ships_only_the_cluster_that_it_began(execs, receiver, tmp_path
     assert {each.resource.get("ray.session") for each in receiver.records} == {None, *sessions}
 
 
-def test_a_job_that_goes_through_several_sessions_is_one_job(execs, cli, why, loki, tmp_path):
+def test_a_job_that_goes_through_several_sessions_is_one_job(execs, cli, why, backend, tmp_path):
     result = execs.run(*LOCAL, "2")
     name = job_in(result.stderr)
-    loki.add(shipped_rows(exec_folders.to_read(name), tmp_path / "state"))
+    backend.add(shipped_rows(exec_folders.to_read(name), tmp_path / "state"))
 
-    for source in ([], loki.flags):
+    for source in ([], backend.flags):
         (job,) = cli("jobs", "--json", *source).json["jobs"]
         assert (job["submission_id"], job["state"]) == (name, "FAILED")
         assert why(name, *source)["summary"] == "ValueError: no such shard"
