@@ -197,7 +197,7 @@ NOTICE_TO_OWNER = _compile(
 )
 # Ray tells every driver of a demand that it cannot meet, and `ray job logs` shows that.
 NOTICE_OF_DEMAND = _compile(
-    r"(?:Error|Warning): (?:No available node types can fulfill|The following resource request)"
+    r"(?:Error: |Warning: )?(?:No available node types can fulfill|The following resource request)"
     r"|There are tasks with infeasible resource requests"
 )
 NOT_THE_DRIVERS = re.compile(

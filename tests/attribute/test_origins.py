@@ -77,11 +77,16 @@ def test_rays_lines_amid_a_drivers_output_are_rays(stages, line, origin):
     assert origins(session.read(DRIVER)) == ["user", origin, "user"]
 
 
-def test_rays_notice_of_a_demand_is_in_each_drivers_records_and_blames_none(stages):
-    notice = (
-        "\x1b[33m(autoscaler +21s)\x1b[0m Error: No available node types can fulfill resource "
-        "request {'GPU': 1.0}. Add suitable node types to this cluster to resolve this issue.\n"
-    )
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Error: No available node types can fulfill resource request {'GPU': 1.0}. Add suitable",
+        "No available node types can fulfill resource requests {'GPU': 1.0}*1. Add suitable",
+    ],
+    ids=["autoscaler v1", "autoscaler v2"],
+)
+def test_rays_notice_of_a_demand_is_in_each_drivers_records_and_blames_none(stages, text):
+    notice = f"\x1b[33m(autoscaler +21s)\x1b[0m {text}\n"
 
     (record,) = stages().write(DRIVER, notice).read(DRIVER)
 
