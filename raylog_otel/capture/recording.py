@@ -94,22 +94,23 @@ class Recording:
 
     def _move_to(self, folder: Path, raylet: Raylet | None, *, takes_output: bool = True) -> None:
         with self._complaining():
-            if folder not in self._folders:
-                self._begin(folder, raylet)
-            if takes_output:
-                with self._writing:
+            is_new = folder not in self._folders
+            with self._writing:  # The output moves at once, before the slow start of an emitter.
+                if is_new:
+                    self._folders[folder] = self._begin(folder)
+                if takes_output:
                     self._current = self._folders[folder]
+            if is_new:
+                self._shipping.add(folder, raylet)
+            if is_new and self._own and folder != self._own.folder:
+                exec_folders.add_session(self._own.folder, folder)
 
-    def _begin(self, folder: Path, raylet: Raylet | None) -> None:
+    def _begin(self, folder: Path) -> JobFiles:
         files = JobFiles(folder, self._job)
         first_words = exec_jobs.CONTINUED if self._folders else exec_jobs.STARTED
         began_ns = 0 if self._folders else self._job.started_ns
         files.add_event(first_words.format(self._job.submission_id), began_ns)
-        self._folders[folder] = files
-        self._shipping.add(folder, raylet)
-        if self._own and folder != self._own.folder:
-            with self._complaining():
-                exec_folders.add_session(self._own.folder, folder)
+        return files
 
     def _write(self, data: bytes) -> None:
         """The log says what is missing from it, once it can be written again."""

@@ -7,7 +7,8 @@ Ray's, but a file of their own, since Ray's dashboard reads all that is in event
 import os
 import re
 
-ID = r"exec_[0-9a-f]{12}"
+ID_PREFIX = "exec_"
+ID = rf"{ID_PREFIX}[0-9a-f]{{12}}"
 EVENTS_LOG = rf"job-events-(?P<submission_id>{ID})\.log"
 
 STARTED = "Started a ray job {}."
@@ -21,7 +22,7 @@ _ID = re.compile(ID)
 
 def new_id() -> str:
     """Unique across clusters, so it names one job even if that has used several sessions."""
-    return f"exec_{os.urandom(6).hex()}"
+    return ID_PREFIX + os.urandom(6).hex()
 
 
 def is_id(submission_id: str) -> bool:

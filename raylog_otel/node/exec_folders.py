@@ -60,14 +60,16 @@ def to_read(job: str | None) -> list[Path]:
     `job` is its JOB, which may be "", or None for a command that lists jobs.
     """
     jobs = _jobs()
-    if job:
-        return _folders_of(root() / job) if root() / job in jobs else []
+    if job and root() / job in jobs:
+        return _folders_of(root() / job)
     if not jobs or sessions.started_node():
         return []
     latest: list[Path] = []
     with suppress(SettingError):
         latest = [sessions.locate(Settings(once=True))]
-    if job is None:
+    if job and latest and not job.startswith(exec_jobs.ID_PREFIX):
+        return []  # A job id recurs in each session, and means the latest.
+    if job != "":
         recent = (each for folder in jobs[-LISTED_JOBS:] for each in _folders_of(folder))
         return list(dict.fromkeys([*recent, *latest]))
     found, begun = _folders_of(jobs[-1]), sessions.changed_ns(jobs[-1])

@@ -59,6 +59,14 @@ def test_a_command_that_never_uses_ray_is_shipped_as_a_job(execs, receiver):
     assert "--password" in end["job.entrypoint"] and "hunter2" not in str(end)
 
 
+def test_a_mistyped_id_is_told_the_nearest_job_where_ray_never_ran(execs, cli):
+    name = job_in(execs.run("true").stderr)
+
+    result = cli("why", name[:-1], "--json")
+
+    assert result.json["error"] == "unknown_job" and name in str(result.json["choices"])
+
+
 def test_output_is_shipped_while_the_command_runs(execs, receiver):
     execs.start("sh", "-c", "echo early; read go", env=receiver.environ)
 
