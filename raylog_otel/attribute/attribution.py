@@ -9,8 +9,8 @@ from raylog_otel.attribute import names, origins, owners, serve, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
-from raylog_otel.attribute.wait_owners import of_wait
-from raylog_otel.knowledge import libraries, messages
+from raylog_otel.attribute.wait_owners import of_wait, with_further_demands
+from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.parse.search import LiteralSearch
@@ -141,6 +141,8 @@ class Attribution:
     ) -> Iterator[tuple[Record, Owner]]:
         index = self._index
         if log.kind not in _SYSTEM:
+            if log.key in files.AUTOSCALER_LOGS:
+                records = [each for record in records for each in with_further_demands(record)]
             for record in records:
                 yield record, self._of_record(log, chunk, record, state, whole)
             return

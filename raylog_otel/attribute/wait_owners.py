@@ -1,5 +1,7 @@
 """Whose the lines are in which Ray says that it cannot place something."""
 
+from dataclasses import replace
+
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.long_waits import LONG_WAIT
 from raylog_otel.attribute.owners import NOBODY, Owner, of_job
@@ -10,6 +12,21 @@ from raylog_otel.records import MILLISECOND, SECOND, Record
 
 _TASK_ID_DIGITS = 48
 _SUBMITTED_WITHIN = 5 * SECOND
+_MOST_DEMANDS = 20
+
+
+def with_further_demands(record: Record) -> list[Record]:
+    """A line is about its first demand. Each other may be another job's, so it gets a record."""
+    if not record.body.startswith(messages.LISTS_DEMANDS):
+        return [record]
+    further = messages.LISTED_DEMAND.findall(record.body)[1:_MOST_DEMANDS]
+    return [
+        record,
+        *(
+            replace(record, time=record.time + number, body=messages.LISTS_DEMANDS + demand)
+            for number, demand in enumerate(further, 1)
+        ),
+    ]
 
 
 def of_wait(log: LogInfo, record: Record, index: OwnerIndex) -> Owner | None:

@@ -267,6 +267,9 @@ NO_NODE_TYPE = _compile(
     r"No available node types can fulfill (?:resource requests? |cluster constraint: )"
     r"(?:defaultdict\(<class 'float'>, )?(?P<resources>\{[^}]{0,2000}\})"
 )
+# Autoscaler v2 lists all such demands in one line, each with its count.
+LISTED_DEMAND = _compile(r"\{[^{}]{0,2000}\}\*\d{1,12}")
+LISTS_DEMANDS = b"No available node types can fulfill resource requests "
 NO_NODE_TYPE_FOR_GROUP = _compile(
     r"No available node types can fulfill placement group requests \(.{0,500}?\): "
     r"(?P<resources>\{.{0,2000}?)\. Add "

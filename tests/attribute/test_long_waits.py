@@ -53,6 +53,21 @@ def test_a_wait_is_an_event_each_minute_from_its_tenth(session, files):
     assert events[0].attributes["reason"] == "no_node_type"
 
 
+def test_each_demand_in_one_line_of_autoscaler_v2_is_its_own_jobs_wait(session):
+    said = (
+        "No available node types can fulfill resource requests {'GPU': 2.0, 'CPU': 1.0}*1,"
+        " {'GPU': 8.0}*3. Add suitable node types to this cluster to resolve this issue."
+    )
+    session.write(RAYLET, lease("10:01:00", driver(JOB)))
+    session.write(RAYLET, lease("10:01:01", driver(OTHER_JOB), "{GPU: 8}"))
+
+    events = repeat(session, said, range(1, 12), [EVENTS])
+
+    assert minutes_and_jobs(events) == [(10, JOB), (10, OTHER_JOB)]
+    assert [each.attributes["resources"] for each in events] == ["{CPU: 1, GPU: 2}", "{GPU: 8}"]
+    assert events[0].body == said
+
+
 def test_two_short_waits_are_no_long_one(session):
     assert repeat(session, NO_TYPE, [*range(1, 9), *range(12, 20)]) == []
 
