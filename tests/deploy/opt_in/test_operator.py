@@ -248,18 +248,18 @@ def test_why_has_what_the_real_autoscaler_said(
         submit = f"ray job submit --no-wait --address=http://127.0.0.1:8265 --submission-id={job}"
         succeed(head.main, *submit.split(), "--", "python", "-c", task)
 
-    def why(job):
+    def check(job, *expected):
         command = f"/opt/raylog-otel-install/raylog-otel why {job} --from http://victorialogs:9428"
-        return head.main.run(*command.split(), "--json").stdout
+
+        def why():
+            done = head.main.run(*command.split(), f"--cluster={version}", "--json")
+            return done.stdout + done.stderr
+
+        until(lambda: all(map(why().count, expected)), PATIENCE_S, lambda: why() + output(running))
 
     pods_in(kubectl, version, 2)
-    until(
-        lambda: "waiting.infeasible" in why("too-many"),
-        PATIENCE_S,
-        lambda: why("too-many") + output(running),
-    )
-    until(lambda: "No available node types" in why("too-many"), what=lambda: why("too-many"))
-    print(why("too-many"), why("no-pod"))
+    check("too-many", "waiting.infeasible", "No available node types")
+    check("no-pod", "waiting.resources", "GPU: 1")
     running.kill()
     head.main.kill()
 
