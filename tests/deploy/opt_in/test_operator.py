@@ -259,7 +259,7 @@ def test_why_has_what_the_real_autoscaler_said(
 
     pods_in(kubectl, version, 2)
     check("too-many", "waiting.infeasible", "No available node types")
-    check("no-pod", "waiting.node_start", "GPU: 1")
+    check("no-pod", {"v1": "waiting.resources", "v2": "waiting.node_start"}[version], "GPU: 1")
     running.kill()
     head.main.kill()
 
