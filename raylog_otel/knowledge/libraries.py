@@ -53,9 +53,11 @@ ERROR_PROCESS = re.compile(
 )
 # The folder's name goes on with the trial's number, its parameters and the date.
 _TRIAL_NAME = re.compile(r".{1,200}?_(?:[0-9a-f]{5}_\d{5}|[0-9a-f]{8})(?=_\d)")
+# In Tune's whole words, since a program's own loop may print "Trial 3 completed" too.
 NAMED_TRIAL = re.compile(
-    rb"Trial (?:task failed for trial )?(?!status)(?P<name>\S{1,300})"
-    rb"(?: (?:started|completed|errored|finished iteration)\b|\n)"
+    rb"Trial (?P<failed>task failed for trial )?(?P<name>\S{1,300})(?(failed)\n| (?:"
+    rb"started with(?:out custom)? configuration|finished iteration \d{1,20} at "
+    rb"|(?:completed|errored) after \d{1,20} iterations at |completed\. Last result: ))"
 )
 
 

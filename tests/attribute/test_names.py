@@ -28,6 +28,12 @@ def test_a_drivers_lines_get_what_they_tell_of(stages):
         (line(4, "streaming_executor", "Starting execution of Dataset. Full logs are in /a_1"),),
         ("Dataset imagenet_2012 is loaded\n",),
         (f"Trial {trial} completed after 3 iterations at 2026-12-25 20:41:19.\n", trial),
+        (f"Trial {trial} errored after 0 iterations at 2026-12-25 20:41:19. Total\n", trial),
+        (f"Trial {trial} finished iteration 1 at 2026-12-25 20:41:19. Total\n", trial),
+        (f"Trial {trial} started with configuration:\n", trial),
+        (f"Trial {trial} started without custom configuration.\n", trial),
+        ("Trial 3 started\n",),
+        ("Trial run completed in 4 s\n",),
         ("Trial status: 2 TERMINATED\n",),
         (
             line(5, "tune_controller", f"Trial task failed for trial {trial}", "ERROR")
