@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.node_files import first_stamp, last_stamp
 from raylog_otel.parse.timestamps import Zone
 from raylog_otel.records import SECOND, Chunk, Mark
+from raylog_otel.tail import disk
 
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_AT = -100, 0x800, 256, 80
 # `os.stat` has no time of birth on Linux. glibc has had this call since 2.28.
@@ -28,7 +30,7 @@ class FileTimes:
 
     def start(self, log: LogInfo, written: int) -> int:
         """When a file that was there at `written` began, or 0. A copy is born after its lines."""
-        born = 0 if self._are_lost else birth(self._logs_dir / log.key)
+        born = 0 if self._are_lost else self._time_of(log.key, birth)
         if 0 < born <= written:
             return born
         process_log = self._process_log(log)
@@ -40,9 +42,16 @@ class FileTimes:
             return chunk
         log = files.describe(chunk.log)
         name = files.core_log(log) if log.kind is Kind.WORKER else log.key
-        end = last_stamp(self._logs_dir / name, self._zone) or self._end
+        end = self._time_of(name, lambda path: last_stamp(path, self._zone)) or self._end
         marks = tuple(Mark(mark.end, min(mark.time, end)) for mark in chunk.marks)
         return replace(chunk, marks=marks, copied=chunk.marks[-1].time)
+
+    def _time_of(self, key: str, read: Callable[[Path], int]) -> int:
+        path = self._logs_dir / key
+        try:
+            return disk.call(str(path), read, path)
+        except disk.NotAnswering:
+            return 0
 
     def _process_log(self, log: LogInfo) -> Path | None:
         """The log that Ray begins as it starts the file's writer."""

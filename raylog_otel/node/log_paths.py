@@ -3,11 +3,14 @@
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from raylog_otel.config import Settings
 from raylog_otel.knowledge import files
 from raylog_otel.records import Part
+from raylog_otel.tail import disk
+from raylog_otel.tail.discovery import PendingFolder
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -22,9 +25,14 @@ class LogPaths:
         self._prefixes = [(f"{tpu_dir}/", files.TPU_FOLDER)] if tpu_dir else []
         self._prefixes.append((f"{logs_dir}/", ""))
         self._exclude = settings.exclude
-        included = [_resolved(pattern) for pattern in settings.include]
-        self._include = [pattern for _, pattern in included]
-        folders = [logs_dir, *filter(None, [tpu_dir]), *(folder for folder, _ in included)]
+        self._own_folders = [logs_dir, *filter(None, [tpu_dir])]
+        self._include: dict[str, None] = {}
+        folders: list[Path | PendingFolder] = [*self._own_folders]
+        for pattern in settings.include:
+            try:
+                folders.append(self._add(pattern))
+            except disk.NotAnswering:
+                folders.append(PendingFolder(pattern, partial(self._add, pattern)))
         self.folders = list(dict.fromkeys(folders))
 
     def part(self, path: str) -> Part | None:
@@ -46,6 +54,13 @@ class LogPaths:
         names = _names(path, part)
         names += [os.path.basename(name) for name in names]
         return any(fnmatchcase(name, pattern) for pattern in self._exclude for name in names)
+
+    def _add(self, pattern: str) -> Path:
+        """Returns the folder to watch. A log is named by its real path, so none is read before."""
+        folder, resolved = disk.thread(pattern).call(_resolved, pattern)
+        disk.isolate(str(folder), but=map(str, self._own_folders))
+        self._include[resolved] = None
+        return folder
 
 
 def _names(path: str, part: Part) -> list[str]:

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from stat import S_ISREG
 
 from raylog_otel.records import Part
+from raylog_otel.tail import disk
 from raylog_otel.tail.checkpoints import how_far
-from raylog_otel.tail.discovery import Changes, Discovery
+from raylog_otel.tail.discovery import Changes, Discovery, Root
 from raylog_otel.tail.files import File, Log
 from raylog_otel.tail.matching import Match, Place, is_at, match
 from raylog_otel.tail.reading import Descriptors
@@ -148,10 +150,20 @@ def _aged(place: Place, first_number: int) -> Place:
 
 def _inode(path: str) -> int:
     """Of a regular file, or else 0."""
-    with suppress(OSError):
-        if S_ISREG((status := os.lstat(path)).st_mode):
-            return status.st_ino
-    return 0
+    try:
+        status = disk.lstat(path)
+    except disk.NotAnswering:
+        raise
+    except OSError:
+        return 0
+    return status.st_ino if S_ISREG(status.st_mode) else 0
+
+
+def _has_changed(file: File) -> bool:
+    try:
+        return not (file.gone or file.looks_like(os.lstat(file.path)))
+    except OSError:
+        return True
 
 
 class Catalog:
@@ -177,6 +189,8 @@ class Catalog:
         self._unclaimed: dict[Log, tuple[Place, ...]] = {}
         self._unreadable: dict[Log, dict[str, str]] = {}
         self._next_scan = self._next_retry = -math.inf
+        self._postponed: dict[str, Changes] = {}  # Numbered files, by the folder that hung.
+        self._searched: set[Root] = set()  # For saved logs that are gone.
 
     def unreadable(self) -> dict[str, str]:
         new = {path: why for paths in self._unreadable.values() for path, why in paths.items()}
@@ -186,6 +200,8 @@ class Catalog:
         """Returns the logs that gained or lost a path."""
         touched = set()
         numbered: dict[str, dict[str, Place]] = defaultdict(dict)
+        while self._postponed:
+            changes = self._postponed.popitem()[1] | changes
         for path, root in changes.items():
             if log := self._log_at.pop(path, None):
                 places = self._unclaimed.get(log, ())
@@ -198,27 +214,43 @@ class Catalog:
                 else:
                     touched.add(self._add(part.log, place))
         for stem in sorted(numbered):  # `X.0` must be known as a log before `X.0.1` is judged.
-            touched.update(self._add(*each) for each in self._numbered.assign(stem, numbered[stem]))
+            folder = os.path.dirname(stem)
+            try:
+                if folder in self._postponed:
+                    raise disk.NotAnswering(folder)
+                assigned = list(self._numbered.assign(stem, numbered[stem]))
+            except disk.NotAnswering:
+                paths = (place.path for place in numbered[stem].values())
+                self._postponed.setdefault(folder, {}).update({at: changes[at] for at in paths})
+            else:
+                touched.update(self._add(*each) for each in assigned)
         self.unsettled |= touched
         return touched
 
     def note_missing(self) -> None:
-        """Finds the saved logs that are gone. Those merely not watched now keep their rows."""
-        homes = {root.inode for root in self._discovery.roots.values()}
+        """Finds the saved logs that are gone, once for each folder, when it has been listed.
+
+        Those merely not watched now keep their rows.
+        """
+        roots = set(self._discovery.roots.values()) - self._searched
+        roots -= set(self._discovery.unanswered.values())
+        roots -= {root for changes in self._postponed.values() for root in changes.values()}
+        if not roots:
+            return
+        self._searched |= roots
+        homes = {root.inode for root in roots}
+        # The top folders of two mounts may have one inode, so a path must lie in the folder too.
+        prefixes = tuple(os.path.join(root.given, "") for root in roots)
         ignored = {inode for path, inode in self._discovery.files() if path not in self._log_at}
         self.unsettled.update(
             log
             for log in self.logs.values()
             if log.files and log.files[-1].home in homes and log.files[-1].inode not in ignored
+            if not os.path.isabs(log.name) or log.name.startswith(prefixes)
         )
 
     def poll(self, files: Iterable[File]) -> None:
-        for file in files:
-            try:
-                if file.gone or file.looks_like(os.lstat(file.path)):
-                    continue
-            except OSError:
-                pass
+        for file in disk.filter_paths(_has_changed, files, attrgetter("path")):
             if not self.errors.is_stuck(file.log):
                 self.unsettled.add(file.log)
 
@@ -253,7 +285,7 @@ class Catalog:
             self.unsettled.discard(log)
         else:
             self.unsettled.add(log)
-        if not isinstance(error, FileNotFoundError):
+        if not isinstance(error, FileNotFoundError | disk.NotAnswering):
             for file in log.files:
                 if not file.gone:
                     self._descriptors.close(file)  # On NFS a stale handle stays stale.
@@ -281,6 +313,8 @@ class Catalog:
         for log in logs:
             try:
                 found = match(log, self._places(log), self._descriptors)
+                if self._is_unlisted(log) and found.findings:
+                    raise disk.NotAnswering(os.path.dirname(log.name))
             except OSError as error:
                 self.fail(log, error, in_reading=False)
                 continue
@@ -293,6 +327,13 @@ class Catalog:
         # A dictionary that was once large stays slow to go through, until it is made anew.
         self._unclaimed = dict(self._unclaimed.items())
         return settled
+
+    def _is_unlisted(self, log: Log) -> bool:
+        """Whether a hang may have hidden a part of the log."""
+        if not (self._postponed or self._discovery.unanswered):
+            return False
+        folder = os.path.dirname(log.name)
+        return folder in self._discovery.unanswered or folder in self._postponed
 
     def _places(self, log: Log) -> list[Place]:
         known = [
@@ -308,7 +349,9 @@ class Catalog:
         if log.files:
             return log.files[-1].mtime
         with suppress(OSError):
-            return max((os.lstat(place.path).st_mtime_ns for place in self._places(log)), default=0)
+            return max(
+                (disk.lstat(place.path).st_mtime_ns for place in self._places(log)), default=0
+            )
         return 0
 
     def _accept(self, log: Log, found: Match, now: float) -> None:

@@ -17,6 +17,8 @@ from os.path import isabs
 from pathlib import Path
 from typing import Any
 
+from raylog_otel.tail import disk
+from raylog_otel.tail.discovery import PendingFolder
 from raylog_otel.tail.files import File, Log
 
 VERSION = 1
@@ -165,16 +167,21 @@ def read(folder: Path) -> tuple[dict[str, Log], str]:
     return {name: log for name, log in logs.items() if log.files}, damage
 
 
-def inherit(offset_folders: Iterable[Path], watched: Iterable[Path]) -> dict[str, Log]:
+def inherit(
+    offset_folders: Iterable[Path], watched: Iterable[Path | PendingFolder]
+) -> dict[str, Log]:
     """The furthest that other emitters came with the logs of folders that are watched now."""
-    homes = set()
-    for folder in watched:
-        with suppress(OSError):
-            homes.add(folder.stat().st_ino)
+    homes, are_all_known = set(), True
+    for each in watched:
+        try:
+            path = str(each if isinstance(each, Path) else each.resolve())
+            homes.add(disk.call(path, os.stat, path).st_ino)
+        except OSError as error:
+            are_all_known &= not isinstance(error, disk.NotAnswering)
     furthest: dict[str, Log] = {}
     for folder in offset_folders:
         for name, log in read(folder)[0].items():
-            if log.files[-1].home in homes:
+            if log.files[-1].home in homes or (isabs(name) and not are_all_known):
                 furthest[name] = max(furthest.get(name, log), log, key=how_far)
     return furthest
 

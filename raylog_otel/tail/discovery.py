@@ -8,12 +8,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from watchdog import events
 from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
+from watchdog.observers.api import BaseObserver
+
+from raylog_otel.tail import disk
 
 # No modify events: they cost 13% of a core at 1,000 writes a second.
 _WANTED: list[type[events.FileSystemEvent]] = [
@@ -42,32 +45,44 @@ class Notifications(events.FileSystemEventHandler):
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._paths: deque[str] = deque(maxlen=_MOST_PATHS)
-        self._watches: dict[str, ObservedWatch] = {}
-        self._observer = Observer()
-        self._observer.start()
+        # One for each folder, since an observer holds its lock while it walks one.
+        self._observers: dict[str, BaseObserver] = {}
 
     def watch(self, folder: str) -> None:
         # With no watches left, or no inotify, polling finds the same files a moment later.
         with suppress(OSError):
-            self._watches[folder] = self._observer.schedule(
-                self, folder, recursive=True, event_filter=_WANTED
-            )
+            observer = self._observers[folder] = Observer()
+            observer.schedule(self, folder, recursive=True, event_filter=_WANTED)
+            _thread_for_watch(folder).call(observer.start)
 
     def unwatch(self, folder: str) -> None:
-        if folder in self._watches:
-            self._observer.unschedule(self._watches.pop(folder))
+        if observer := self._observers.pop(folder, None):
+            _thread_for_watch(folder).later(observer.stop)
 
     def drain(self) -> set[str]:
         return {self._paths.popleft() for _ in range(len(self._paths))}
 
     def close(self) -> None:
-        self._observer.stop()
+        for folder in list(self._observers):
+            self.unwatch(folder)
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         first = not self._paths
         self._paths.extend(os.fsdecode(path) for path in (event.src_path, event.dest_path) if path)
         if first:
             self._wake()
+
+
+def _thread_for_watch(folder: str) -> disk.FolderThread:
+    """Also for a plain folder: watchdog follows its links, which may lead to any mount."""
+    return disk.thread_for(folder) or disk.thread("watches")
+
+
+class PendingFolder(NamedTuple):
+    """A folder to watch whose real path is not known yet. `resolve` may raise NotAnswering."""
+
+    name: str
+    resolve: Callable[[], Path]
 
 
 class Root(NamedTuple):
@@ -100,14 +115,19 @@ class Discovery:
     """Keeps a listing of each folder, and reports which paths have changed."""
 
     def __init__(
-        self, folders: Sequence[Path], notifications: Notifications | None, ignore: Path
+        self,
+        folders: Sequence[Path | PendingFolder],
+        notifications: Notifications | None,
+        ignore: Path | None,
     ) -> None:
         self.roots: dict[str, Root] = {}
         self.skipped: dict[str, str] = {}
         self.unreadable: dict[str, str] = {}
-        self._wanted = [os.path.abspath(folder) for folder in folders]
+        self.unanswered: dict[str, Root] = {}  # Folders whose last listing hung.
+        self._wanted = [os.path.abspath(each) for each in folders if isinstance(each, Path)]
+        self._pending = [each for each in folders if isinstance(each, PendingFolder)]
         self._notifications = notifications
-        self._ignore = os.path.realpath(ignore)
+        self._ignore = ignore and os.path.realpath(ignore)
         self._folders: dict[str, _Folder] = {}
         self._changes: Changes = {}
         self._next_check = -math.inf
@@ -126,7 +146,10 @@ class Discovery:
         notified = set()
         for path in self._notifications.drain() if self._notifications else ():
             if folder := self._folders.get(os.path.dirname(path)):
-                self._look(folder, path)
+                try:
+                    self._look(folder, path)
+                except disk.NotAnswering:
+                    folder.mtime = None
                 notified.add(folder)
         if now >= self._next_check:
             self._next_check = now + max(_CHECK_S, len(self._folders) / _CHECKS_PER_S)
@@ -153,24 +176,42 @@ class Discovery:
         changes, self._changes = self._changes, {}
         return changes
 
+    def _resolve_pending(self) -> None:
+        for pending in list(self._pending):
+            try:
+                self._wanted.append(str(pending.resolve()))
+            except disk.NotAnswering as error:
+                self.unreadable[pending.name] = f"cannot be listed: {error.strerror}"
+            else:
+                self._pending.remove(pending)
+                self.unreadable.pop(pending.name, None)
+
     def _find_roots(self) -> None:
+        self._resolve_pending()
         for given in self._wanted:
             if given in self.roots:
                 continue
             self.unreadable.pop(given, None)
             try:
-                status = os.stat(os.path.join(given, "."))  # Fails for anything but a folder.
+                # With the dot, it fails for anything but a folder.
+                status = disk.call(given, os.stat, os.path.join(given, "."))
+                real = disk.call(given, os.path.realpath, given)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
                 self.unreadable[given] = f"cannot be listed: {error.strerror}"
                 continue
             # Resolved once: session_latest moves on to the next session, and this one must not.
-            root = self.roots[given] = Root(given, os.path.realpath(given), status.st_ino)
+            root = self.roots[given] = Root(given, real, status.st_ino)
+            if real != given and disk.thread_for(given):
+                disk.isolate(real, but=[each.real for each in self._plain_roots()])
             if root.real not in self._folders:
                 self._folders[root.real] = _Folder(root.real, root)
                 if self._notifications:
                     self._notifications.watch(root.real)
+
+    def _plain_roots(self) -> list[Root]:
+        return [root for root in self.roots.values() if not disk.thread_for(root.given)]
 
     def _check(self, folders: Iterable[_Folder], now: float, pause_s: float) -> None:
         for folder in list(folders):
@@ -178,7 +219,7 @@ class Discovery:
             if rested_s < count * pause_s or folder.path not in self._folders:
                 continue
             try:
-                status = os.lstat(folder.path)
+                status = disk.lstat(folder.path)
                 if not stat.S_ISDIR(status.st_mode):
                     raise NotADirectoryError(folder.path)
                 mtime = status.st_mtime_ns
@@ -188,34 +229,43 @@ class Discovery:
                     self._list(folder)
                     folder.mtime = mtime if settled else None
                     self.unreadable.pop(folder.path, None)
+                    self.unanswered.pop(folder.path, None)
             except (FileNotFoundError, NotADirectoryError):
                 self._drop_folder(folder)
             except OSError as error:
                 folder.listed_at, folder.mtime = now, None
-                self.unreadable[folder.path] = f"cannot be listed: {error.strerror}"
+                hangs = isinstance(error, disk.NotAnswering)
+                if hangs:
+                    self.unanswered[folder.path] = folder.root
+                else:
+                    self.unanswered.pop(folder.path, None)
+                # What hangs is named once, and not with every folder below it.
+                is_below = folder.path != folder.root.real
+                if not (hangs and is_below and os.path.dirname(folder.path) in self.unanswered):
+                    self.unreadable[folder.path] = f"cannot be listed: {error.strerror}"
 
     def _list(self, folder: _Folder) -> None:
         known = folder.inodes
         vanished = set(known)
-        with os.scandir(folder.path) as entries:
-            for entry in entries:
-                path = entry.path
-                vanished.discard(path)
-                if known.get(path) == entry.inode():
-                    continue
-                if entry.is_file(follow_symlinks=False):
-                    self._add_file(folder, path, entry.inode())
-                else:
-                    self._look(folder, path)
+        for path, inode, is_file in disk.entries(folder.path):
+            vanished.discard(path)
+            if known.get(path) == inode:
+                continue
+            if is_file:
+                self._add_file(folder, path, inode)
+            else:
+                self._look(folder, path)
         for path in vanished:
             self._drop(folder, path)
 
     def _look(self, folder: _Folder, path: str) -> None:
         try:
-            status = os.lstat(path)
+            status = disk.lstat(path)
         except FileNotFoundError:
             self._drop(folder, path)
             return
+        except disk.NotAnswering:
+            raise
         except OSError:
             folder.mtime = None
             return
@@ -231,15 +281,17 @@ class Discovery:
                 self._folders[path] = _Folder(path, folder.root)
         elif not stat.S_ISLNK(status.st_mode):
             self.skipped[path] = "not a regular file"
-        elif not self._is_watched(Path(os.path.realpath(path))):
-            self.skipped[path] = "a link that leads outside the watched folders"
+        else:
+            self._note_link(path)
 
-    def _is_watched(self, target: Path) -> bool:
-        return any(
-            target.is_relative_to(root.real if (root := self.roots.get(given)) else given)
-            or target.is_relative_to(os.path.realpath(given))
-            for given in self._wanted
-        )
+    def _note_link(self, path: str) -> None:
+        """A link is never read, but it may lead to any mount."""
+        watched = [*self._wanted, *(root.real for root in self.roots.values())]
+        try:
+            if not disk.thread("links").call(_leads_into, path, watched):
+                self.skipped[path] = "a link that leads outside the watched folders"
+        except disk.NotAnswering:
+            self.skipped[path] = "a link that cannot be followed"
 
     def _add_file(self, folder: _Folder, path: str, inode: int) -> None:
         folder.inodes[path] = inode
@@ -256,8 +308,14 @@ class Discovery:
     def _drop_folder(self, folder: _Folder) -> None:
         del self._folders[folder.path]
         self.unreadable.pop(folder.path, None)
+        self.unanswered.pop(folder.path, None)
         for path in list(folder.inodes):
             self._drop(folder, path)
         self.roots = {given: root for given, root in self.roots.items() if root.real != folder.path}
         if self._notifications:
             self._notifications.unwatch(folder.path)
+
+
+def _leads_into(link: str, folders: list[str]) -> bool:
+    target = Path(os.path.realpath(link))
+    return any(map(target.is_relative_to, chain(folders, map(os.path.realpath, folders))))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from raylog_otel.records import Mark
+from raylog_otel.tail import disk
 
 _FINEST_NS = 500_000_000
 
@@ -139,10 +140,10 @@ def take_fingerprint(descriptor: int, size: int) -> int | None:
     """The fingerprint of a file's first `size` bytes, or None if it has fewer."""
     if size == 0:
         return 0
-    head = os.pread(descriptor, min(size, _HEAD_BYTES), 0)
+    head = disk.pread(descriptor, min(size, _HEAD_BYTES), 0)
     if size <= _HEAD_BYTES:
         return crc32(head) << 32 if len(head) == size else None
-    tail = os.pread(descriptor, _TAIL_BYTES, size - _TAIL_BYTES)
+    tail = disk.pread(descriptor, _TAIL_BYTES, size - _TAIL_BYTES)
     return crc32(head) << 32 | crc32(tail) if len(tail) == _TAIL_BYTES else None
 
 

@@ -1,13 +1,11 @@
 """Works out which file on disk is which known file of a log. It changes nothing."""
 
-import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raylog_otel.tail import files
+from raylog_otel.tail import disk, files
 from raylog_otel.tail.files import File, Log
 from raylog_otel.tail.reading import Descriptors
 
@@ -48,12 +46,16 @@ def match(log: Log, places: Iterable[Place], descriptors: Descriptors) -> Match:
 
 def is_at(file: File, place: Place, descriptors: Descriptors) -> bool:
     """Whether a path leads to this very file, and not to a new one that has its inode."""
-    with suppress(OSError):
+    try:
         if seen := _stat_files(file.log, [place]).get(file.inode):
             try:
                 return _is_intact(file, seen, descriptors)
             finally:
                 descriptors.close(seen)
+    except disk.NotAnswering:
+        raise
+    except OSError:
+        pass
     return False
 
 
@@ -73,7 +75,7 @@ def _match(log: Log, on_disk: dict[int, File], descriptors: Descriptors) -> Matc
         try:
             seen.fingerprint = _fingerprint(seen, seen.size, descriptors)
             result.new.append(seen)
-        except FileNotFoundError:
+        except (FileNotFoundError, disk.NotAnswering):
             raise
         except OSError as error:
             result.unreadable[seen.path] = f"cannot be read: {error.strerror}"
@@ -92,7 +94,7 @@ def _stat_files(log: Log, places: Iterable[Place]) -> dict[int, File]:
     on_disk: dict[int, File] = {}
     for path, age, home in places:
         try:
-            status = os.lstat(path)
+            status = disk.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             continue
         if stat.S_ISREG(status.st_mode):

@@ -1,20 +1,16 @@
 """Reads a log as one stream of bytes across its files, within a budget of open descriptors."""
 
 import errno
-import os
 import resource
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from raylog_otel.records import Mark
-from raylog_otel.tail import files
+from raylog_otel.tail import disk, files
 from raylog_otel.tail.files import File, Log
 
 _MOST_OPEN = 768
-# The path may have become a link or a pipe since it was listed.
-_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-
 _MOST_KEPT_BYTES, _MOST_KEPT_FILES = 4 * 1024 * 1024, 10_000
 
 
@@ -41,10 +37,10 @@ class Descriptors:
             self._spare.move_to_end(file)
             return self._spare[file]
         while self._spare and len(self._spare) + len(self._held) >= self._limit:
-            os.close(self._spare.popitem(last=False)[1])
-        self._spare[file] = descriptor = os.open(file.path, _FLAGS)
+            disk.close(self._spare.popitem(last=False)[1])
+        self._spare[file] = descriptor = disk.open_file(file.path)
         try:
-            if os.fstat(descriptor).st_ino != file.inode:
+            if disk.fstat(descriptor).st_ino != file.inode:
                 raise FileNotFoundError(errno.ENOENT, "another file has its name", file.path)
         except OSError:
             self.close(file)
@@ -64,7 +60,7 @@ class Descriptors:
     def close(self, file: File) -> None:
         self.release(file)
         if file in self._spare:
-            os.close(self._spare.pop(file))
+            disk.close(self._spare.pop(file))
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,10 +148,10 @@ class Reader:
         data = self._kept.get(file, b"")
         if len(data) < count:
             descriptor = self._descriptors.of(file)
-            data += os.pread(descriptor, count - len(data), file.offset + len(data))
+            data += disk.pread(descriptor, count - len(data), file.offset + len(data))
             # Checked after the read, since the file may be truncated and written at any moment.
             if len(data) < count or not (
-                file.looks_like(os.fstat(descriptor))
+                file.looks_like(disk.fstat(descriptor))
                 or files.take_fingerprint(descriptor, file.size) == file.fingerprint
             ):
                 raise FileNotFoundError(file.path)

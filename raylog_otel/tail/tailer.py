@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from raylog_otel.records import Part
-from raylog_otel.tail import checkpoints
+from raylog_otel.tail import checkpoints, disk
 from raylog_otel.tail.catalog import Catalog
-from raylog_otel.tail.discovery import Discovery, Notifications
+from raylog_otel.tail.discovery import Discovery, Notifications, PendingFolder
 from raylog_otel.tail.files import Log, Loss
 from raylog_otel.tail.polling import ACTIVE_TICK_S, Polling
 from raylog_otel.tail.reading import Advance, Descriptors, Reader, Reading
@@ -20,23 +20,28 @@ class Tailer:
 
     def __init__(
         self,
-        folders: Sequence[Path],
+        folders: Sequence[Path | PendingFolder],
         identify: Callable[[str], Part | None],
-        offsets_dir: Path,
+        offsets_dir: Path | None,
         descriptors: Descriptors,
         *,
         wake: Callable[[], None] | None,
         inherit: Sequence[Path] = (),
     ) -> None:
-        """Raises OffsetsInUse. Without `wake` there are no notifications."""
-        self._checkpoints = checkpoints.Checkpoints(offsets_dir)
+        """Raises OffsetsInUse. Without `wake` there are no notifications.
+
+        Without `offsets_dir` every log is read from its start, and nothing is locked or written.
+        """
+        self._checkpoints = checkpoints.Checkpoints(offsets_dir) if offsets_dir else None
         self._descriptors = descriptors
         self._notifications = Notifications(wake) if wake else None
-        self._discovery = Discovery(folders, self._notifications, ignore=offsets_dir.parent)
+        self._discovery = Discovery(
+            folders, self._notifications, ignore=offsets_dir and offsets_dir.parent
+        )
         self._polling, self._reader = Polling(), Reader(descriptors)
         self._tracker = Tracker(descriptors, self._reader, self._polling)
         self._catalog = Catalog(
-            self._checkpoints.load(),
+            self._checkpoints.load() if self._checkpoints else {},
             checkpoints.inherit(inherit, folders),
             identify,
             self._discovery,
@@ -56,9 +61,8 @@ class Tailer:
         else:
             catalog.note(self._discovery.quick_scan(now))
         catalog.poll(self._polling.due(now))
-        if not self._started:
-            self._started = True
-            catalog.note_missing()
+        self._started = True
+        catalog.note_missing()
         return catalog.settle(now) + self._tracker.follow_deleted(now)
 
     def next_refresh(self, now: float) -> float:
@@ -76,8 +80,9 @@ class Tailer:
             reading = self._reader.read(log, limit)
         except OSError as error:
             self._catalog.fail(log, error, in_reading=True)
+            is_hopeless = self.is_stuck(log) and not isinstance(error, disk.NotAnswering)
             for file in log.files:
-                if file.gone and (file.inode == 0 or self.is_stuck(log)):
+                if file.gone and (file.inode == 0 or is_hopeless):
                     self._tracker.abandon(file, "deleted or truncated, and no longer readable")
             return None
         self._catalog.errors.clear(log, has_read=True)
@@ -100,12 +105,15 @@ class Tailer:
         self._tracker.cap_deleted()
 
     def save(self, now: float) -> None:
-        self._checkpoints.save(self._take_unsaved(), self._catalog.logs.values(), now)
+        unsaved = self._take_unsaved()
+        if self._checkpoints:
+            self._checkpoints.save(unsaved, self._catalog.logs.values(), now)
 
     def close(self) -> None:
         # With its latest size saved, a file that is deleted meanwhile can be reported as lost.
         self._tracker.unsaved |= self.unfinished
-        self._checkpoints.close(self._take_unsaved(), self._catalog.logs.values())
+        if self._checkpoints:
+            self._checkpoints.close(self._take_unsaved(), self._catalog.logs.values())
         for log in self._catalog.logs.values():
             for file in log.files:
                 self._descriptors.close(file)
@@ -128,7 +136,7 @@ class Tailer:
 
     @property
     def state_trouble(self) -> str:
-        return self._checkpoints.trouble
+        return self._checkpoints.trouble if self._checkpoints else ""
 
     @property
     def skipped(self) -> dict[str, str]:

@@ -1,11 +1,10 @@
 """Brings a log up to date with what was found on disk, and accounts for what cannot be read."""
 
-import os
 import time
 from contextlib import suppress
 from itertools import pairwise
 
-from raylog_otel.tail import files
+from raylog_otel.tail import disk, files
 from raylog_otel.tail.files import File, Log, Loss
 from raylog_otel.tail.matching import Match
 from raylog_otel.tail.polling import ACTIVE_FOR_S, Polling
@@ -61,7 +60,11 @@ class Tracker:
         """Looks after files that only a descriptor leads to. Returns the logs that grew."""
         grown = []
         for file, grew_at in list(self._deleted.items()):
-            if self._stat_deleted(file):
+            try:
+                grew = self._stat_deleted(file)
+            except disk.NotAnswering:
+                continue
+            if grew:
                 self._deleted[file] = now
                 self.unfinished.add(file.log)
                 grown.append(file.log)
@@ -122,7 +125,8 @@ class Tracker:
         if file in self._descriptors:
             self._descriptors.hold(file)
             self._deleted[file] = now
-            self._stat_deleted(file)
+            with suppress(disk.NotAnswering):
+                self._stat_deleted(file)
         else:
             self.abandon(file, "deleted or truncated before it was read")
 
@@ -130,7 +134,7 @@ class Tracker:
         """Whether it grew: its writer need not know that it is gone."""
         try:
             descriptor = self._descriptors.of(file)
-            status = os.fstat(descriptor)
+            status = disk.fstat(descriptor)
             if file.looks_like(status):
                 return False
             grown = files.take_fingerprint(descriptor, status.st_size)
@@ -139,6 +143,8 @@ class Tracker:
             elif grown is not None and status.st_size > file.size:
                 file.advance_to(status.st_size, status.st_mtime_ns, grown, self._most_marks())
                 return True
+        except disk.NotAnswering:
+            raise
         except OSError as error:
             self.abandon(file, f"deleted before it was read ({error.strerror})")
         return False

@@ -6,6 +6,8 @@ import stat
 import pytest
 
 from raylog_otel.tail.checkpoints import OffsetsInUse
+from raylog_otel.tail.reading import Descriptors
+from raylog_otel.tail.tailer import Tailer
 from tests.support.shipping import Lines, Rig, numbered, tally
 
 
@@ -107,6 +109,18 @@ def test_a_second_shipper_is_refused_until_the_first_has_left(rig):
         second.start()
     rig.stop()
     second.start().stop()
+
+
+def test_a_tailer_without_an_offsets_folder_holds_and_writes_nothing(tmp_path):
+    (tmp_path / "a.out").write_text("line\n")
+    before = os.listdir("/proc/self/fd")
+    tailer = Tailer([tmp_path], Lines().identify, None, Descriptors(), wake=None)
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
+    [log] = tailer.refresh(0)
+    assert tailer.read(log, 100).data == b"line\n"
+    tailer.save(0)
+    tailer.close()
+    assert (os.listdir(tmp_path), tailer.state_trouble) == (["a.out"], "")
 
 
 def test_state_is_private_to_its_user(rig):
