@@ -19,7 +19,7 @@ from raylog_otel.evidence.job_table import JobTable
 from raylog_otel.evidence.reader import EvidenceReader
 from raylog_otel.evidence.train_copies import TrainCopies
 from raylog_otel.evidence.trials import Trials
-from raylog_otel.knowledge import files
+from raylog_otel.knowledge import exec_jobs, files
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.node.log_paths import LogPaths
@@ -66,6 +66,8 @@ class Pipeline:
         zone: Zone = None,
     ) -> None:
         logs_dir = (session_dir / "logs").resolve()
+        if exec_jobs.is_id(session_dir.name):  # No worker writes there, so an echo is all there is.
+            settings = replace(settings, keep_copies=True)
         self._settings, self._zone, self._live = settings, zone, live
         self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
         self._index = OwnerIndex(zone)
