@@ -28,6 +28,7 @@ class Receipt:
     rejected: int = 0
     rejected_bytes: int = 0
     reason: str = ""
+    in_doubt: bool = False  # It shared a request with rejected records, which may be its own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +53,12 @@ class PendingReceipt:
     rejected: int = 0
     rejected_bytes: int = 0
     reason: str = ""
+    in_doubt: bool = False
 
     def receipt(self) -> Receipt:
-        return Receipt(self.ticket, self.sent, self.rejected, self.rejected_bytes, self.reason)
+        return Receipt(
+            self.ticket, self.sent, self.rejected, self.rejected_bytes, self.reason, self.in_doubt
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,9 +137,11 @@ class Payload:
         A partial success does not say which records it left out. The largest pieces stand in, and
         negative tickets last, since nobody is told of their loss.
         """
+        in_doubt = 0 < rejected < self.count
         for piece in sorted(self._pieces, key=lambda each: (each.pending.ticket < 0, -len(each))):
             pending, lost = piece.pending, min(rejected, len(piece))
             rejected -= lost
+            pending.in_doubt |= in_doubt and not lost
             pending.sent += len(piece) - lost
             if lost:
                 size = piece.size - encode.overhead(piece.block)
