@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
@@ -55,7 +54,6 @@ class FolderReader:
         self.share_read = 0.0  # Of the logs that the present call of `batches` reads.
         self.file_ends: dict[tuple[str, str], Mark] = {}
         self._usage_read: set[tuple[str, int]] = set()
-        self._scratch = tempfile.TemporaryDirectory(prefix="raylog-otel-")
         self._finder = NodeFinder(session_dir, settings, zone=zone)
         nodes = self._finder.nodes
         tpu_dir = sessions.tpu_dir(session_dir, settings, self._finder.raylet(nodes.own.node_id))
@@ -64,7 +62,7 @@ class FolderReader:
         self._tailer = Tailer(
             self._pipeline.folders,
             self._pipeline.identify,
-            Path(self._scratch.name, "offsets"),
+            None,
             descriptors,
             wake=None,
         )
@@ -117,7 +115,6 @@ class FolderReader:
     def close(self) -> None:
         self._tailer.close()
         self._pipeline.close()
-        self._scratch.cleanup()
 
     def _read_all(self, now: float) -> Iterator[Batch]:
         for count, log in enumerate(sorted(self._unread, key=_read_order)):
