@@ -41,6 +41,7 @@ class Settings:
     mask: bool = True
     mask_pattern: tuple[re.Pattern[str], ...] = ()
     rules: Path | None = None
+    delete_after: int | None = None  # Seconds.
     job_name_key: tuple[str, ...] = ("job_name", "name")
     job_owner_key: tuple[str, ...] = ("owner", "user")
 
@@ -107,6 +108,15 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _duration(text: str) -> int | None:
+    """A bare number is refused, since files would go at a time that its writer did not mean."""
+    if text.lower() == "off":
+        return None
+    if not (found := re.fullmatch(r"0*([1-9][0-9]{0,8})([smhd])", text.lower())):
+        raise ValueError("use a whole number above 0 and a unit, as in 90s, 30m, 12h or 7d; or off")
+    return int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+
+
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -138,6 +148,8 @@ OPTIONS = (
     Option("mask", switch, None, "mask passwords, tokens and keys (default: on)"),
     Option("mask_pattern", _pattern, "REGEX", "also mask what matches", _LINES),
     Option("rules", _path, "FILE", "a YAML file of your own failures, ahead of the built-in ones"),
+    Option("delete_after", _duration, "TIME",
+           "delete a dead worker's files this long after they were shipped, as in 12h"),
     Option("job_name_key", str, "KEY",
            "the metadata key that holds a job's name (default: job_name or name)", _COMMAS),
     Option("job_owner_key", str, "KEY",

@@ -103,6 +103,11 @@ def _rows(found: Status, folder: Path, now: float) -> Iterator[tuple[str, str]]:
     yield "dropped", f"{found.dropped:,} records{reasons}"
     yield "rejected", f"{found.rejected:,} records"
     yield "lost", _size(found.lost_bytes)
+    if found.deleted_files:
+        yield (
+            "deleted",
+            f"{_size(found.deleted_bytes)}; files of dead workers: {found.deleted_files:,}",
+        )
     if found.events:
         yield "events", _counts(found.events)
     for title, senders in (("top jobs", found.top_jobs), ("top files", found.top_files)):

@@ -290,6 +290,11 @@ class Catalog:
                 if not file.gone:
                     self._descriptors.close(file)  # On NFS a stale handle stays stale.
 
+    def is_settled(self, log: Log) -> bool:
+        """Whether each of its paths is a known file's, and each of its files has a path."""
+        is_found = all(file.path or file.inode == 0 for file in log.files)
+        return is_found and log not in self.unsettled and log not in self._unclaimed
+
     def forget_if_empty(self, log: Log) -> None:
         if not log.files and log not in self._unclaimed:
             del self.logs[log.name]

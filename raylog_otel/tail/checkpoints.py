@@ -4,6 +4,8 @@ The file is JSON lines: a header, then a row for each change to a log, of which 
 Appending keeps a save as cheap with 200,000 logs as with one. When many rows are outdated, the
 file is replaced atomically. A row that is torn or missing only makes its log repeat.
 The header lists the logs that are `assumed`. Without that list, all that are named by a path are.
+A line `{"rejected":true}` comes before each row of a log that is `rejected`. Release 0.1.0 passes
+over such lines, and drops them and the header's `notes_rejected`, without which all logs may be.
 """
 
 import fcntl
@@ -23,6 +25,7 @@ from raylog_otel.tail.files import File, Log
 
 VERSION = 1
 _NAME = "offsets.jsonl"
+_REJECTED = '{"rejected":true}\n'
 _SLACK_ROWS = 2000
 _RETRY_S = 5.0
 _COLUMNS = attrgetter(
@@ -47,6 +50,7 @@ class Checkpoints:
         self._rows = self._forgotten = 0
         self._retry_at = -math.inf
         self._damage = self._failure = ""
+        self.unwritten: set[Log] = set()  # Changed since saving began to fail.
         try:
             for missing in reversed(
                 [path for path in (folder, *folder.parents) if not path.exists()]
@@ -67,6 +71,7 @@ class Checkpoints:
     def save(self, changed: Collection[Log], logs: Collection[Log], now: float) -> None:
         """A failure is only noted: shipping goes on, and a later save writes everything."""
         if now < self._retry_at or not (changed or self._failure):
+            self._note_unwritten(changed)
             return
         self._rows += len(changed)
         self._forgotten += sum(not log.files for log in changed)
@@ -78,6 +83,7 @@ class Checkpoints:
                 _write(self._journal, map(_row, changed))
         except OSError as error:
             self._fail(error)
+            self._note_unwritten(changed)
             self._retry_at = now + _RETRY_S + len(logs) * 1e-3
 
     def close(self, changed: Collection[Log], logs: Collection[Log]) -> None:
@@ -85,6 +91,10 @@ class Checkpoints:
         self._close_journal()
         if self._lock is not None:
             os.close(self._lock)
+
+    def _note_unwritten(self, changed: Collection[Log]) -> None:
+        self.unwritten.update(changed)
+        self.unwritten.difference_update([log for log in changed if not log.files])
 
     def _take_lock(self) -> None:
         # The folder itself is locked, which a full or read-only disk still allows.
@@ -110,7 +120,8 @@ class Checkpoints:
                 self._take_lock()
         draft = self._folder / (_NAME + ".new")
         self._journal = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
-        header = {"version": VERSION, "assumed": [log.name for log in logs if log.assumed]}
+        assumed = [log.name for log in logs if log.assumed]
+        header = {"version": VERSION, "assumed": assumed, "notes_rejected": True}
         try:
             _write(self._journal, [_to_json(header) + "\n"])
             _write(self._journal, map(_row, logs))
@@ -120,6 +131,7 @@ class Checkpoints:
             draft.unlink()
             raise
         self._rows, self._forgotten, self._failure = len(logs), 0, ""
+        self.unwritten.clear()
 
     def _fail(self, error: OSError) -> None:
         self._close_journal()
@@ -150,10 +162,14 @@ def read(folder: Path) -> tuple[dict[str, Log], str]:
                     f"{path} has version {version!r}, not {VERSION}; all lines are sent again",
                 )
             is_assumed = set(header["assumed"]).__contains__ if "assumed" in header else isabs
+            mark, is_marked = _REJECTED.encode(), False
             for line in lines:
+                if line == mark:
+                    is_marked = True
+                    continue
                 try:
                     log = _log(line)
-                    log.assumed = is_assumed(log.name)
+                    log.assumed, log.rejected, is_marked = is_assumed(log.name), is_marked, False
                     logs[log.name] = log
                 except (ValueError, TypeError):
                     damaged += 1
@@ -163,6 +179,9 @@ def read(folder: Path) -> tuple[dict[str, Log], str]:
         return {}, f"cannot read {path} ({error.strerror}); all lines are sent again"
     except (ValueError, TypeError, KeyError):
         return {}, f"{path} is empty or damaged; all lines are sent again"
+    if damaged or not header.get("notes_rejected"):
+        for log in logs.values():
+            log.rejected |= any(file.done for file in log.files)
     damage = f"{path} has {damaged} damaged row(s); some lines are sent again" if damaged else ""
     return {name: log for name, log in logs.items() if log.files}, damage
 
@@ -196,7 +215,7 @@ def _write(descriptor: int, lines: Iterable[str]) -> None:
 
 
 def _row(log: Log) -> str:
-    return _to_json([log.name, *map(_COLUMNS, log.files)]) + "\n"
+    return _REJECTED * log.rejected + _to_json([log.name, *map(_COLUMNS, log.files)]) + "\n"
 
 
 def _log(line: bytes) -> Log:

@@ -96,6 +96,7 @@ class Log:
     name: str
     files: list[File] = field(default_factory=list)
     assumed: bool = False  # Saved by release 0.1.0, which did not ask if a file had this name.
+    rejected: bool = False  # The backend refused a record of it, or may have.
 
     @property
     def unread(self) -> int:

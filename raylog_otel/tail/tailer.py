@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from raylog_otel.records import Part
 from raylog_otel.tail import checkpoints, disk
 from raylog_otel.tail.catalog import Catalog
+from raylog_otel.tail.deletion import delete_unused
 from raylog_otel.tail.discovery import Discovery, Notifications, PendingFolder
-from raylog_otel.tail.files import Log, Loss
+from raylog_otel.tail.files import File, Log, Loss
 from raylog_otel.tail.polling import ACTIVE_TICK_S, Polling
 from raylog_otel.tail.reading import Advance, Descriptors, Reader, Reading
 from raylog_otel.tail.tracker import Tracker
@@ -101,6 +102,23 @@ class Tailer:
         quiet_s = self._polling.quiet_s(file, now)
         return abs(time.time() - file.mtime / 1e9) if quiet_s is None else quiet_s
 
+    def is_delivered(self, log: Log) -> bool:
+        """Whether all of it is acknowledged, none was rejected, and a restart would know that."""
+        is_saved = self._checkpoints is not None and log not in self._checkpoints.unwritten
+        is_pending = log in self.unfinished or log in self._tracker.unsaved
+        return is_saved and not (is_pending or log.rejected) and self._catalog.is_settled(log)
+
+    def delete(self, logs: Sequence[Log], folder: str) -> list[File]:
+        """Deletes the files of all these logs or of none, as `delete_unused` does."""
+        if not all(map(self.is_delivered, logs)):
+            return []
+        files = [file for log in logs for file in log.files if file.path]
+        for file in files:
+            self._descriptors.close(file)
+        deleted = delete_unused(files, folder)
+        self._catalog.poll(files)
+        return deleted
+
     def cap_deleted(self) -> None:
         self._tracker.cap_deleted()
 
@@ -119,6 +137,10 @@ class Tailer:
                 self._descriptors.close(file)
         if self._notifications:
             self._notifications.close()
+
+    @property
+    def logs(self) -> Iterable[Log]:
+        return self._catalog.logs.values()
 
     @property
     def unsettled(self) -> set[Log]:

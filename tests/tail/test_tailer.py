@@ -3,6 +3,7 @@
 The model is a list of numbered lines. Each must arrive once, in order and with its own job, but:
 one that was sent and not yet saved when the emitter ended may come once more, and one whose file
 was destroyed where the emitter could not hold it open may be missing.
+The emitter deletes finished files meanwhile, but none of a worker that holds one open.
 """
 
 import os
@@ -15,7 +16,8 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from tests.support.shipping import Rig, numbered, real_pipeline, rotate, tally
+from tests.support.cleaning import DEAD_PID, CleaningRig
+from tests.support.shipping import numbered, rotate, tally
 
 workers = st.sampled_from([0, 0, 0, 1, 2])
 running = precondition(lambda machine: machine.rig.shipper)
@@ -34,9 +36,10 @@ class Delivery(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
-        self.rig = Rig(self.folder, lambda: real_pipeline(self.folder)).start()
+        self.rig = CleaningRig(self.folder, after_s=5).start()
         self.lines = []
-        self.pids = [100, 101, 102]
+        self.pids = [DEAD_PID, DEAD_PID + 1, DEAD_PID + 2]
+        self.held = {}  # The open file that keeps each live worker's log from being deleted.
         self.jobs = {}  # Of each file that has a writer.
         self.job_count = 1
         self.harmed_jobs = set()  # Their marker may be lost.
@@ -73,7 +76,13 @@ class Delivery(RuleBasedStateMachine):
         if name in self.jobs:
             (self.rig.logs / "old").mkdir(exist_ok=True)
             os.rename(self.rig.logs / name, self.rig.logs / "old" / name)
-            self.pids[worker] = max(self.pids) + 1
+            self.end_worker(worker)
+
+    @rule(worker=workers)
+    def end_worker(self, worker):
+        if held := self.held.pop(self.name(worker), None):
+            held.close()
+        self.pids[worker] = max(self.pids) + 1
 
     @rule(worker=workers, truncate=st.booleans())
     def destroy(self, worker, truncate):
@@ -92,6 +101,7 @@ class Delivery(RuleBasedStateMachine):
                 line.must_be_reported = bool(self.rig.shipper) and number not in received
             line.only_in_deleted_file = True
         self.harmed_jobs.add(self.jobs.pop(name))
+        self.held.pop(name).close()
         for part in self.rig.logs.glob(f"{name}.*"):
             part.unlink()
         os.truncate(path, 0) if truncate else path.unlink()
@@ -156,12 +166,18 @@ class Delivery(RuleBasedStateMachine):
                 job = record.resource.get("job_id")
                 assert job == line.job or (job is None and line.job in self.harmed_jobs)
 
+    @invariant()
+    def a_live_workers_file_stays(self):
+        assert all((self.rig.logs / name).exists() for name in self.held.keys() & self.jobs.keys())
+
     def teardown(self):
         try:
             self.flush()
             self.lines_come_once_in_order_with_their_own_job()
         finally:
             self.rig.stop()
+            for held in self.held.values():
+                held.close()
             shutil.rmtree(self.folder)
 
     def name(self, worker):
@@ -171,7 +187,8 @@ class Delivery(RuleBasedStateMachine):
         if name not in self.jobs:
             self.job_count += 1
             self.jobs[name] = f"{self.job_count:02x}000000"
-            self.rig.write(name, f":job_id:{self.jobs[name]}\n")
+            path = self.rig.write(name, f":job_id:{self.jobs[name]}\n")
+            self.held[name] = path.open()
             self.look()
         self.lines += [Line(self.jobs[name]) for _ in range(count)]
         return range(len(self.lines) - count, len(self.lines))

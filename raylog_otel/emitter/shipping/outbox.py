@@ -31,6 +31,8 @@ class Progress:
     sent_bytes: int = 0  # Bytes of log that are done with.
     rejected: int = 0  # Records that the backend refused for good.
     lost_bytes: int = 0  # Bytes that vanished before they could be read.
+    deleted_files: int = 0  # By --delete-after.
+    deleted_bytes: int = 0
     dropped: Counter[str] = field(default_factory=Counter)  # Records left out, by reason.
     events: Counter[str] = field(default_factory=Counter)
     skipped: dict[str, str] = field(default_factory=dict)  # Paths that are not read, and why.
@@ -122,6 +124,7 @@ class Outbox:
             self._own_tickets.discard(receipt.ticket)
             if pending := self._pending.pop(receipt.ticket, None):
                 log = pending.advance.log
+                log.rejected |= receipt.in_doubt or receipt.rejected > 0
                 if receipt.rejected:
                     self.lose(
                         Loss(log.name, receipt.rejected_bytes, receipt.reason, receipt.rejected)

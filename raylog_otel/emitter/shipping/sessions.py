@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.config import Settings
 from raylog_otel.emitter.control import FLUSH, NotRunning, Request
+from raylog_otel.emitter.shipping.cleanup import Cleanup, restore_user_jobs
 from raylog_otel.emitter.shipping.scheduler import Session
 from raylog_otel.emitter.shipping.shipper import Flush, Shipper
 from raylog_otel.node import sessions
@@ -141,6 +143,10 @@ class SessionReader:
             pipeline.close()
             raise
         self._following = pipeline, session
+        restore_user_jobs(pipeline.index, self.state.offsets)
+        if (after_s := settings.delete_after) and self._live and not tpu_only:
+            cleanup = Cleanup(session.tailer, pipeline.index, self.session_dir, offsets, after_s)
+            self._shipper.clean_up(session, cleanup)
 
     def _leave(self) -> None:
         if self._following:
@@ -154,6 +160,10 @@ class _TpuLockPipeline(Pipeline):
     """Asks for the TPU folder's lock at its first file, since the folder may appear at any time."""
 
     skipped_tpu = False
+
+    @property
+    def index(self) -> OwnerIndex:
+        return self._index
 
     def use_lock(self, lock: FolderLock | None, *, tpu_only: bool) -> None:
         self._tpu_lock, self._tpu_only = lock, tpu_only

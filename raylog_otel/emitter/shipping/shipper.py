@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raylog_otel.emitter.shipping.cleanup import Cleanup
 from raylog_otel.emitter.shipping.outbox import Outbox, Progress
 from raylog_otel.emitter.shipping.scheduler import Session
 from raylog_otel.export.sender import Sender
@@ -41,6 +42,7 @@ class Shipper:
         self._outbox = Outbox(sender)
         self._descriptors = Descriptors()
         self._sessions: list[Session] = []
+        self._cleanups: dict[Session, Cleanup] = {}
 
     def follow(
         self,
@@ -66,11 +68,15 @@ class Shipper:
         self._sessions.append(Session(pipeline, tailer, self._outbox, live))
         return self._sessions[-1]
 
+    def clean_up(self, session: Session, cleanup: Cleanup) -> None:
+        self._cleanups[session] = cleanup
+
     def leave(self, session: Session) -> None:
         """Saves what is acknowledged, and lets go of the files and the lock."""
         self._outbox.collect()
         self._outbox.forget(session.tailer)
         self._sessions.remove(session)
+        self._cleanups.pop(session, None)
         self._gather_losses(session)
         session.tailer.close()
 
@@ -89,6 +95,10 @@ class Shipper:
             session.tailer.save(now)
             self._gather_losses(session)
         self._outbox.submit()
+        for cleanup in self._cleanups.values():
+            deleted = cleanup.step(now)
+            self._outbox.progress.deleted_files += len(deleted)
+            self._outbox.progress.deleted_bytes += sum(file.size for file in deleted)
         if len(self._sessions) > 1:
             self._sessions.append(self._sessions.pop(0))
         if any(session.busy for session in self._sessions) and self._outbox.has_room():

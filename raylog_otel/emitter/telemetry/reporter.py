@@ -194,6 +194,8 @@ class Reporter:
             dropped=progress.dropped.total(),
             rejected=progress.rejected,
             lost_bytes=progress.lost_bytes,
+            deleted_files=progress.deleted_files,
+            deleted_bytes=progress.deleted_bytes,
             requests=health.requests,
             wire_bytes=health.wire_bytes,
             last_success=health.last_success,

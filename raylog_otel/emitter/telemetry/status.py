@@ -38,6 +38,8 @@ class Status:
     dropped: int = 0
     rejected: int = 0
     lost_bytes: int = 0
+    deleted_files: int = 0
+    deleted_bytes: int = 0
     requests: int = 0
     wire_bytes: int = 0
     last_success: float | None = None
