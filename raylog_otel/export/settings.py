@@ -21,7 +21,8 @@ _HTTP = "http/protobuf"
 # With the protocol that each name implies. The last two are Python's.
 _OTLP_EXPORTERS = {"otlp": "", "otlp_proto_http": _HTTP, "otlp_proto_grpc": "grpc"}
 _GRPC_SCHEME, _UNIX = re.compile(r"^(?:dns:///|grpcs?://)"), re.compile(r"^unix:(?://)?(?=.)")
-_GRPC_ENDPOINT = re.compile(rf"{_GRPC_SCHEME.pattern}|{_UNIX.pattern}|:4317/?$|^[^/]*:443$")
+_GRPC_ENDPOINT = re.compile(rf"{_GRPC_SCHEME.pattern}|{_UNIX.pattern}|^[^/]*:(?:4317|443)/?$")
+_URL_OF_GRPC_PORT = re.compile(r"https?://[^/]*:4317/?")
 _CONFIG_FILE = re.compile(r"OTEL_(?:EXPERIMENTAL_)?CONFIG_FILE")
 _CREDENTIAL_PROVIDER = re.compile(
     r"OTEL_PYTHON_EXPORTER_OTLP_(?:HTTP|GRPC)_(?:LOGS_)?CREDENTIAL_PROVIDER"
@@ -234,6 +235,10 @@ def _protocol(variables: Variables, implied: str) -> str:
             name, f"looks like a gRPC endpoint, so gRPC is used: set {_GENERAL}PROTOCOL to choose"
         )
         return "grpc"
+    if not protocol and _URL_OF_GRPC_PORT.fullmatch(text):
+        variables.warn(
+            name, f"has gRPC's usual port, but {_HTTP} is used: set {_GENERAL}PROTOCOL to choose"
+        )
     return protocol or _HTTP
 
 
