@@ -2,13 +2,18 @@
 
 import itertools
 import json
+import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
+from raylog_otel.export.settings import load
 from tests.deploy import examples
 from tests.deploy.hosts import PATIENCE_S, Image, output
 from tests.deploy.kubernetes import start_node
+from tests.support.components import ROOT
 
 RAY = """#!{python}
 import importlib, json, os
@@ -82,3 +87,15 @@ def test_the_images_settings_for_pip_and_python_stay_out_of_the_install(start, w
 
     assert (environ["RAYLOG_OTEL_PROFILE"], environ["PIP_USER"]) == ("lean", "1")
     assert [path.name for path in tmp_path.iterdir()] == ["orjson.py"]
+
+
+@pytest.mark.parametrize("name", ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_LOGS_HEADERS"])
+def test_the_token_is_added_to_the_headers_that_were_given(tmp_path, name):
+    script = shutil.copy(ROOT / "deploy/kuberay/inject/sitecustomize.py", tmp_path / "start.py")
+    (tmp_path / "token").write_text("a,b%\n")
+    (tmp_path / "settings.json").write_text(json.dumps({"defaults": {}, "env": {name: "tenant=7"}}))
+    (tmp_path / "raylog_otel.py").write_text("import json, os; print(json.dumps({**os.environ}))")
+
+    environ = json.loads(subprocess.check_output([sys.executable, script], cwd=tmp_path))
+
+    assert load(environ).headers == {"tenant": "7", "authorization": "Bearer a,b%"}

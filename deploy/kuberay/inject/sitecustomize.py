@@ -21,6 +21,7 @@ HOME = HERE.with_name("raylog-otel-install")  # A volume, which a restarted cont
 VENV, HOOK_PATH, COMMAND = HOME / "venv", HOME / "hook", HOME / "raylog-otel"
 MODULE = "raylog_otel_start"
 USERS_HOOK = os.environ.get("RAY_START_HOOK")
+LOGS_HEADERS = "OTEL_EXPORTER_OTLP_LOGS_HEADERS"
 # These would have pip install somewhere else, or hold it to the image's versions.
 PIP_OF_THE_IMAGE = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_CONSTRAINT")
 
@@ -100,8 +101,9 @@ def emitters_variables():
     ours = settings["env"]
     if (HERE / "token").exists():
         token = (HERE / "token").read_text().strip().replace("%", "%25").replace(",", "%2C")
-        headers = [ours.get("OTEL_EXPORTER_OTLP_LOGS_HEADERS"), f"Authorization=Bearer%20{token}"]
-        ours["OTEL_EXPORTER_OTLP_LOGS_HEADERS"] = ",".join(filter(None, headers))
+        # The first variable hides the second.
+        given = ours.get(LOGS_HEADERS) or ours.get("OTEL_EXPORTER_OTLP_HEADERS")
+        ours[LOGS_HEADERS] = ",".join(filter(None, [given, f"Authorization=Bearer%20{token}"]))
     theirs = pop_otel_variables()
     os.environ.update({**settings["defaults"], **os.environ, **ours})
     try:
