@@ -23,6 +23,11 @@ processors:
       # Only record attributes become `labels`, and the job's ids are on the resource.
       - statements:
           - merge_maps(log.attributes, resource.attributes, "insert")
+          # Google keeps only six digits of a number with a fraction. The line stays a number, for
+          # `sourceLocation`.
+          - set(log.cache["line"], log.attributes["code.line.number"]) where log.attributes["code.line.number"] != nil
+          - stringify_all(log.attributes)
+          - set(log.attributes["code.line.number"], log.cache["line"]) where log.cache["line"] != nil
       # Each entry stores its resource too. Keep only what Google derives `resource.type` from.
       - statements:
           - keep_matching_keys(resource.attributes, "^(service|host|k8s|cloud|gcp)[.]")

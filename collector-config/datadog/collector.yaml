@@ -25,6 +25,9 @@ processors:
       # Datadog would take `status` for the severity.
       - set(log.attributes["ray.status"], log.attributes["status"]) where log.attributes["status"] != nil
       - delete_key(log.attributes, "status")
+      # It would take a body that is a JSON object apart: the line would be gone, and keys such as
+      # `timestamp` or `job_id` would compete with ours. The keys are in `fields.*` already.
+      - set(log.body, Concat(["json=", log.body], "")) where IsMatch(log.body, "^(json=)*[[:space:]]*[{][[:space:]]*[\"}]")
       # For reading back. Datadog's own time is in milliseconds, which loses the order of lines, and
       # its status is "info" for a line with no level. Its exporter sets the same two names.
       - set(log.attributes["otel.timestamp"], String(log.time_unix_nano)) where log.time_unix_nano != 0

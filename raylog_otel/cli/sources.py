@@ -244,7 +244,7 @@ def _open_backend(typed: str, vendor: str | None, args: argparse.Namespace) -> "
     for header in args.header:
         headers |= export_settings.parse_header_line(clean(header), "--header")
     if vendor == vendors.DATADOG:
-        headers = datadog.keys(os.environ) | headers
+        headers = datadog.with_keys(headers, os.environ)
         settings = _vendor_settings(datadog.address(_host(typed), os.environ), headers)
         return Backend(datadog.Datadog(datadog.DatadogClient(settings), _service()), args.since)
     if vendor == vendors.CLOUD_LOGGING:

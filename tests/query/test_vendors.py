@@ -12,7 +12,7 @@ from raylog_otel.query.backends import datadog as datadogs
 from raylog_otel.query.backends import google_login
 from raylog_otel.records import HOUR, MILLISECOND, MINUTE, SECOND
 from raylog_otel.schema import DATADOG_ARRIVAL, DATADOG_STATUS, Attr, Tag, names
-from tests.support.cloud_logging import TOKEN
+from tests.support.cloud_logging import PROJECT, TOKEN
 from tests.support.datadog import API_KEY, APP_KEY, Datadog
 from tests.support.stores import row, shipped_rows
 
@@ -190,6 +190,41 @@ def test_the_application_key_has_two_names(datadog, cli, monkeypatch):
     assert datadog.requests == []
     monkeypatch.setenv("DD_APPLICATION_KEY", APP_KEY + "\n")
     assert cli("jobs", "--json", *datadog.flags).json["jobs"] == []
+
+
+def test_datadogs_keys_may_be_given_as_headers(datadog, cli, monkeypatch):
+    monkeypatch.delenv("DD_APP_KEY")
+    monkeypatch.setenv("DD_API_KEY", "another")
+    headers = "--header", f"DD-API-KEY: {API_KEY}", "--header", f"DD-APPLICATION-KEY: {APP_KEY}"
+    assert cli("jobs", "--json", *headers, *datadog.flags).json["jobs"] == []
+
+
+@pytest.mark.parametrize(
+    ("environ", "flags"),
+    [
+        ({"CLOUDSDK_AUTH_ACCESS_TOKEN": TOKEN + "\n"}, ()),
+        ({"GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN}, ()),
+        ({"GOOGLE_OAUTH_ACCESS_TOKEN": "expired"}, ("--header", f"Authorization: Bearer {TOKEN}")),
+    ],
+)
+def test_an_access_token_needs_no_google_auth(cloud_logging, cli, monkeypatch, environ, flags):
+    monkeypatch.setitem(sys.modules, "google.auth", None)
+    monkeypatch.delenv("GOOGLE_CLOUD_PROJECT")
+    for name, value in {**environ, "CLOUDSDK_CORE_PROJECT": PROJECT}.items():
+        monkeypatch.setenv(name, value)
+    assert cli("jobs", "--json", *flags, *cloud_logging.flags).json["jobs"] == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "slept_s"),
+    [("429 Slow down\r\nRetry-After: 30\r\nX-RateLimit-Reset: 30", [31]), ("408 Timeout", [0])],
+)
+@pytest.mark.parametrize("name", ["loki", "datadog", "cloud_logging"])
+def test_a_backend_is_asked_again_when_it_says_to(request, cli, clock, name, reply, slept_s):
+    backend = request.getfixturevalue(name)
+    backend.script = [f"HTTP/1.0 {reply}\r\n\r\n"]
+    assert cli("jobs", "--json", *backend.flags).json["jobs"] == []
+    assert clock.slept_s == slept_s
 
 
 def test_a_refusal_names_the_fix_and_no_key(datadog, cloud_logging, cli, monkeypatch):

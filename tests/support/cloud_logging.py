@@ -18,6 +18,7 @@ from tests.support.search_api import Parser, Refusal, SearchApi, as_strings, neg
 PROJECT, TOKEN = "my-project", "ya29.a-token-that-is-never-to-be-printed"
 _LEVELS = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL", "ALERT"]
 _SEVERITIES = ((21, "CRITICAL"), (17, "ERROR"), (13, "WARNING"), (9, "INFO"), (1, "DEBUG"))
+_LOCATION = {"file": "code.file.path", "line": "code.line.number", "function": "code.function.name"}
 _QUOTED = r'"((?:[^"\\\n]|\\["\\t])*)"'
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -80,9 +81,12 @@ class CloudLogging(SearchApi):
 
     def _store(self, when, body, severity, attributes):
         labels = as_strings(attributes)
+        labels |= {name: f"{v:g}" for name, v in attributes.items() if isinstance(v, float)}
         level = next((name for least, name in _SEVERITIES if severity >= least), "DEFAULT")
         entry = {"timestamp": when, "receiveTimestamp": self.clock(), "severity": level}
         entry |= {"insertId": self._random.randbytes(8).hex(), "textPayload": body}
+        if location := {k: labels.pop(name) for k, name in _LOCATION.items() if name in labels}:
+            entry["sourceLocation"] = location
         self._entries.append((self.clock() + self.indexing, {**entry, "labels": labels}))
 
     def error_text(self, refusal):

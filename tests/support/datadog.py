@@ -9,6 +9,7 @@ import json
 import random
 import re
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from raylog_otel.records import MILLISECOND, MINUTE, rfc3339
@@ -57,6 +58,9 @@ class Datadog(SearchApi):
             self._store(each.time, each.body, each.severity, each.attributes)
 
     def _store(self, when, body, severity, attributes):
+        with suppress(ValueError):  # It takes a message that is a JSON object apart.
+            if isinstance(keys := json.loads(body), dict):
+                body, attributes = str(keys.pop("message", "")), {**attributes, **keys}
         reserved = {
             "service": attributes.get("service.name"),
             "host": attributes.get("host.name"),

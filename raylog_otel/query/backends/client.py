@@ -22,7 +22,7 @@ from raylog_otel.query.store import StoreError
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 120.0
-_PASSING = (429, 500, 502, 503, 504)
+_PASSING = (408, 429, 500, 502, 503, 504)
 _PAUSES_S = (0, 2)  # Before each further try, after a fault that may pass.
 _LONGEST_QUOTA_WAIT_S, _NOTICE_EVERY_S = 300, 60
 _LONGEST_URL_QUERY = 4000  # nginx, which is often in front of Loki, refuses 8 KiB.
@@ -89,7 +89,7 @@ class Client:
 
     def _quota_wait_s(self, headers: Mapping[str, str]) -> int:
         """How long to wait after a 429 with these headers, or 0 if that is not a quota's."""
-        return 0
+        return seconds_after(headers.get("retry-after", ""))
 
     def _request(self, path: str, query: str, body: bytes | None = None, kind: str = "") -> bytes:
         query = "&".join(filter(None, (self._settings.url.query, query)))
@@ -172,6 +172,11 @@ class Client:
         if status in _PASSING:
             return Unavailable(f"{message}: try again, or ask for less with --since")
         return Refused(message, status)
+
+
+def seconds_after(header: str) -> int:
+    """One more than a header says, since it may be rounded down; or 0 if it has no number."""
+    return int(header) + 1 if re.fullmatch(r"[0-9]{1,9}", header) else 0
 
 
 def _tls(settings: ExportSettings) -> ssl.SSLContext:

@@ -7,7 +7,7 @@ from typing import Any
 
 from raylog_otel.config import SettingError, clean
 from raylog_otel.export.settings import parse_header_line
-from raylog_otel.query.backends.client import Client
+from raylog_otel.query.backends.client import Client, seconds_after
 from raylog_otel.query.backends.dialect import (
     PagedByCursor,
     Range,
@@ -45,6 +45,8 @@ _NOT_OURS = re.compile(
 )
 # These are also the names of its reserved attributes, which may take their place.
 _RESERVED = {Tag.HOST: "host", Tag.SERVICE: "service"}
+# The gateway puts this before a body that Datadog would parse as JSON.
+_JSON_MARK = re.compile(r'\Ajson=(?=(?:json=)*\s*\{\s*["}])', re.ASCII)
 _MOST_WORDS = 3
 
 
@@ -56,11 +58,12 @@ def address(named_host: str, environ: Mapping[str, str]) -> str:
     return f"https://api.{found[1]}"
 
 
-def keys(environ: Mapping[str, str]) -> dict[str, str]:
-    """As headers."""
-    headers: dict[str, str] = {}
-    missing = []
+def with_keys(typed: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    """The headers that were typed, and the keys that are not among them."""
+    headers, missing = dict(typed), []
     for header, names in _KEYS.items():
+        if header in headers:
+            continue
         if name := next((name for name in names if clean(environ.get(name, ""))), None):
             headers |= parse_header_line(f"{header}: {clean(environ[name])}", name)
         else:
@@ -75,8 +78,7 @@ class DatadogClient(Client):
     key_fix = "check DD_SITE, DD_API_KEY and DD_APP_KEY, whose key needs logs_read_data"
 
     def _quota_wait_s(self, headers: Mapping[str, str]) -> int:
-        reset = headers.get("x-ratelimit-reset", "")
-        return int(reset) + 1 if re.fullmatch(r"[0-9]{1,9}", reset) else 10
+        return seconds_after(headers.get("x-ratelimit-reset", "")) or 10
 
 
 class Datadog(PagedByCursor):
@@ -203,7 +205,8 @@ def _entry(log: Mapping[str, Any]) -> tuple[Entry, int]:
     for name, value in found.items():
         if name in _RENAMED or not _NOT_OURS.fullmatch(name):
             fields[_RENAMED.get(name, name)] = value
-    entry = from_backend(time, log.get("message") or "", fields)
+    body = log.get("message") or ""
+    entry = from_backend(time, _JSON_MARK.sub("", body) if arrival else body, fields)
     return entry, int(arrival) * MILLISECOND if arrival.isdecimal() else time
 
 

@@ -39,6 +39,7 @@ FILTERS = [
     ["--level", "warn"],
     ["--grep", "ep 1"],
     ["--grep", "日本"],
+    ["--grep", "loss"],
     ["--grep", r"^step \d$"],
     ["--tail", "7", "--task", "train"],
     ["--tail", "2", "--grep", "[13]$", "--source", "worker"],
@@ -87,6 +88,8 @@ def cluster(tmp_path_factory):
     slow = {"message": "日本語 is slow", "levelname": "WARNING", "shard": 3, "ok": True, "s": 0.5}
     jobs["well"].task(50, 14, f"Step 1\n{json.dumps(slow)}", name="Load")
     jobs["well"].task(51, 15, "loaded", name="load")
+    metrics = json.dumps({"loss": 0.123456789, "status": "ok", "service": "another"})
+    jobs["well"].task(51.5, 17, f"{metrics}\njson={metrics}\n{{}}\n{{'a': 1}}", name="report")
     jobs["well"].exit(52, 0)
     jobs["running"].task(3590, 16, "waiting for data", name="wait")
     return scene, jobs
