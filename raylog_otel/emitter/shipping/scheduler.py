@@ -250,11 +250,12 @@ class Session:
                 # A look at the end spares most chunks a look at each line.
                 last = list(stamps(_line_start(data, max(start, end - _PEEK_BYTES)), end))
                 if not last or last[-1][1] > horizon:
-                    found = list(stamps(_line_start(data, start or 1), end))
-                    if start and not found:
+                    index = None
+                    for index, time_ns in stamps(_line_start(data, start or 1), end):
+                        if time_ns > horizon:
+                            return index
+                    if start and index is None:
                         return _line_start(data, start)
-                    if later := [index for index, time_ns in found if time_ns > horizon]:
-                        return later[0]
             start = end
         return len(data)
 
