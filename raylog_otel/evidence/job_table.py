@@ -75,6 +75,7 @@ class JobTable:
         self._bytes, self._has_changed = 0, False
         self._first_asked: Recent[InfoQuestion, float] = Recent(1000)
         self._looked_for: Recent[tuple[str, int], None] = Recent(1000)
+        self._logged: Recent[tuple[str, int], JobInfo] = Recent(200)
         folder = StateFolder(session_dir, settings.state_dir)
         self._own_folder = folder.node(node.node_id) if live and not settings.once else None
         # A copy that is shipped with a state of its own still has that of its node's emitter.
@@ -168,17 +169,25 @@ class JobTable:
 
     def _add_attributes(self, log: LogInfo, batch: Batch, record: Record, info: JobInfo) -> None:
         if not info and log.key == files.JOB_EVENTS:
-            name = str(batch.resource.get(Tag.SUBMISSION_ID, ""))
-            info = describe(self._logged_entrypoint(name, record), {}, self._settings, self._masker)
+            info = self._logged_info(str(batch.resource.get(Tag.SUBMISSION_ID, "")), record)
         if info.attributes:
             present = {**batch.resource, **batch.attributes, **record.fields.attributes}
             record.fields = record.fields.adding(info.fitting(present))
 
-    def _logged_entrypoint(self, name: str, event: Record) -> str:
+    def _logged_info(self, name: str, event: Record) -> JobInfo:
+        """What is found for one of a job's events serves the others too."""
+        if (submitted := self._submitted(name)) > event.time:
+            return _NOTHING
+        if not self._logged.get((name, submitted)):
+            entrypoint = self._logged_entrypoint(name, submitted, event)
+            self._logged[name, submitted] = describe(entrypoint, {}, self._settings, self._masker)
+        return self._logged[name, submitted]
+
+    def _logged_entrypoint(self, name: str, submitted: int, event: Record) -> str:
         """Newer releases of Ray begin a driver's output with it, below any earlier job's."""
-        path, submitted = self._session_dir / "logs" / files.driver_log(name), self._submitted(name)
+        path = self._session_dir / "logs" / files.driver_log(name)
         with suppress(OSError, ValueError):
-            if submitted <= event.time and path.is_file() and not path.is_symlink():
+            if path.is_file() and not path.is_symlink():
                 with path.open("rb") as file:
                     head = file.read(_DRIVER_LOG_HEAD_BYTES)
                 stamp = messages.ANY_LINE.match(head)

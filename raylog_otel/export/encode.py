@@ -135,13 +135,13 @@ class _Heads(dict[RecordFields, bytes]):
     """For each `RecordFields` of a batch, all of a record's bytes up to the value of its offset."""
 
     def __init__(self, attributes: Attributes, observed_ns: int) -> None:
-        self._attributes = attributes
+        self._attributes, self._keys = attributes, frozenset(attributes)
         self._observed = b"\x59" + _fixed64(observed_ns)
         self._shared: dict[frozenset[str], bytes] = {}
 
     def __missing__(self, fields: RecordFields) -> bytes:
         # Where the batch and a record have the same key, the record's value is the one.
-        overridden = frozenset(self._attributes.keys() & fields.attributes.keys())
+        overridden = self._keys.intersection(fields.attributes)
         if overridden not in self._shared:
             rest = {key: value for key, value in self._attributes.items() if key not in overridden}
             self._shared[overridden] = self._observed + _attributes(6, rest)

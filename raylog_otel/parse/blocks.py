@@ -6,13 +6,13 @@ the record, and whether it ran out of lines before it could tell that the record
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from itertools import islice
 
 from raylog_otel.knowledge import messages
+from raylog_otel.parse.fields import adding
 from raylog_otel.parse.search import LiteralSearch
-from raylog_otel.records import ERROR, FATAL, UNSET, Record, RecordFields
+from raylog_otel.records import ERROR, FATAL, UNSET, Record
 from raylog_otel.schema import Attr
 
 Extent = Callable[[bytes, Iterable[bytes]], tuple[int, bool]]
@@ -206,12 +206,4 @@ def name_exceptions(data: bytes, records: list[Record]) -> None:
         record = records[index]
         start = max(map(record.body.rfind, _BEFORE_EXCEPTION))
         if start >= 0 and (raised := _RAISED.search(record.body, start + 1)):
-            name = _named_once if record.fields.shared else _named
-            record.fields = name(record.fields, raised[1])
-
-
-def _named(fields: RecordFields, exception: bytes) -> RecordFields:
-    return replace(fields.adding({Attr.EXCEPTION_TYPE: exception.decode()}), shared=fields.shared)
-
-
-_named_once = lru_cache(maxsize=256)(_named)
+            record.fields = adding(record.fields, Attr.EXCEPTION_TYPE, raised[1].decode())

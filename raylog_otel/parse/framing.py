@@ -412,7 +412,8 @@ def _writers_quiet_s(chunk: Chunk, whole: int, end: int) -> float:
 def _frame(chunk: Chunk, group: _Group, rest: Rest | None) -> Frames:
     data = chunk.data[:CHUNK_BYTES]
     full = len(data) == CHUNK_BYTES
-    if (lines := data.count(b"\n")) > MAX_RECORDS:
+    # `count` goes byte by byte, which took 3% of a backlog's time. `replace` uses memchr.
+    if (lines := len(data) - len(data.replace(b"\n", b""))) > MAX_RECORDS:
         # Only so many are taken, so the others are not split and cleaned again in every step.
         some = data.rfind(b"\n", 0, len(data) * MAX_RECORDS // lines) + 1
         frames = group(data[:some], _still_writing)

@@ -12,7 +12,7 @@ import orjson
 
 from raylog_otel.knowledge.formats import LEVELS
 from raylog_otel.parse.terminal import without_escapes
-from raylog_otel.parse.timestamps import Clock
+from raylog_otel.parse.timestamps import MILLISECONDS, Clock
 from raylog_otel.records import MAX_ATTRIBUTE_BYTES, UNSET, Record, RecordFields, Value
 from raylog_otel.schema import FIELD_PREFIX, Attr
 
@@ -51,6 +51,15 @@ _HEX = re.compile(r"[0-9a-fA-F]*")
 _ROUNDED = re.compile(rb"\de\+?\d\d")  # How orjson writes what was an integer beyond 64 bits.
 _MAX_SHARED_BYTES = 2048
 
+# How Ray's formatter begins a line whose message has no escapes, and how newer releases end it.
+_RAYS_START = re.compile(
+    rb'\{"asctime": "(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(,\d{3})", '
+    rb'("levelname": "[A-Z]{1,16}"), "message": "([ !#-\[\]-\xff]+)"'
+)
+_RAYS_END = re.compile(rb', "timestamp_ns": ([1-6]\d{18})\}')
+_RAYS_END_BYTES = 38
+_OF_TIME_OR_BODY = frozenset(["message", "record", *_TIME_KEYS, *_TRACEBACK_KEYS])
+
 
 def json_reader(
     max_fields: int, in_worker: bool = False
@@ -66,6 +75,32 @@ def json_reader(
             return None, False
         fields, whole = _record_fields(orjson.loads(text), max_fields, in_worker)
         return replace(fields, shared=True), whole
+
+    @lru_cache(maxsize=1024)
+    def rays_fields(text: bytes) -> RecordFields | None:
+        try:
+            pairs = orjson.loads(b"{" + text)
+            if not _OF_TIME_OR_BODY.isdisjoint(pairs):
+                return None
+            if in_worker:
+                _drop_ray_context(pairs)
+            fields, whole = shared_fields(orjson.dumps(pairs))
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            return None
+        return fields if whole else None
+
+    def read_rays(line: bytes, offset: int, clock: Clock) -> Record | None:
+        """Ray's lines recur but for their time and message. Cutting those out halves the cost."""
+        if len(line) <= _MAX_SHARED_BYTES and (start := _RAYS_START.match(line)):
+            stamp, fraction, level, body = start.groups()
+            if end := _RAYS_END.fullmatch(line, len(line) - _RAYS_END_BYTES):
+                time, rest = int(end[1]), line[start.end() : end.start()] + b"}"
+            else:
+                second, rest = clock[stamp], line[start.end() :]
+                time = second and second + MILLISECONDS[fraction]
+            if time and (fields := rays_fields(level + rest)):
+                return Record(offset, time, fields, body)
+        return read_quickly(line, offset, clock)
 
     def read_quickly(line: bytes, offset: int, clock: Clock) -> Record | None:
         """orjson takes a quarter of the time, but refuses NaN, lone surrogates and deep nesting."""
@@ -91,7 +126,7 @@ def json_reader(
         fields, whole = _record_fields(pairs, max_fields, in_worker)
         return Record(offset, time, fields, body if whole and body else line)
 
-    return read_quickly
+    return read_rays
 
 
 def _take_apart(
@@ -100,10 +135,15 @@ def _take_apart(
     """A line's time, its body, and the fields that it may have in common with other lines."""
     if "record" in pairs and "text" in pairs:
         pairs = _from_loguru(pairs)
-    if in_worker and "node_id" in pairs and _has_ray_context(pairs):
+    if in_worker:
+        _drop_ray_context(pairs)
+    return _take_time(pairs, clock), _take_body(pairs), pairs
+
+
+def _drop_ray_context(pairs: dict[str, Any]) -> None:
+    if "node_id" in pairs and _has_ray_context(pairs):
         del pairs["worker_id"], pairs["node_id"]
         pairs.pop("job_id", None)
-    return _take_time(pairs, clock), _take_body(pairs), pairs
 
 
 def _has_ray_context(pairs: dict[str, Any]) -> bool:

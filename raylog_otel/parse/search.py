@@ -4,7 +4,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import filterfalse
+from io import BytesIO
+from itertools import accumulate, filterfalse, repeat
 from operator import attrgetter
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
@@ -13,6 +14,16 @@ from raylog_otel.records import Record
 
 # The library searches with SIMD for up to 64 literals, and takes 8 times as long for more.
 _GROUP = 48
+_OFFSET = attrgetter("offset")
+
+
+def matching_lines(
+    pattern: re.Pattern[bytes], data: bytes, start: int = 0
+) -> Iterator[re.Match[bytes]]:
+    """As `finditer` for a pattern that begins with `^`, which that would try at every byte."""
+    lines = BytesIO(data)
+    starts = accumulate(map(len, lines), initial=lines.seek(start))
+    return filter(None, map(pattern.match, repeat(data), starts))
 
 
 class Interleaved(Record):
@@ -56,9 +67,9 @@ class LiteralSearch:
 
     def indexes(self, data: bytes, records: list[Record]) -> list[int]:
         """Of the records whose lines hold a literal. Their offsets are indexes into `data`."""
-        offset = attrgetter("offset")
-        starts = self.starts(data)
-        found = {bisect_right(records, start, key=offset) - 1 for start in starts} - {-1}
+        if not (starts := self.starts(data)):
+            return []
+        found = {bisect_right(records, start, key=_OFFSET) - 1 for start in starts} - {-1}
         if Interleaved in map(type, map(records.__getitem__, found)):
             found.update(
                 index

@@ -18,8 +18,9 @@ from ahocorasick_rs import AhoCorasick, Implementation
 from raylog_otel import schema
 from raylog_otel.knowledge import secrets
 from raylog_otel.knowledge.secrets import QUOTE, Kind
+from raylog_otel.parse.recurring import for_recurring_text
 from raylog_otel.parse.search import LiteralSearch
-from raylog_otel.records import Attributes, Record, Value
+from raylog_otel.records import Attributes, Record, RecordFields, Value
 
 MASK = "<redacted>"
 
@@ -511,13 +512,14 @@ def _mask_lines(text: str, wraps: Sequence[Wrap]) -> tuple[str, Sequence[Wrap]]:
     return "\n".join(lines), wraps
 
 
-def _mask_text(text: str, wraps: Sequence[Wrap]) -> tuple[str, Sequence[Wrap]]:
+@for_recurring_text
+def _mask_text(text: str, wraps: tuple[Wrap, ...]) -> tuple[str, Sequence[Wrap]]:
     """Text loses its colours and escapes only if it holds a secret."""
     plain = text
     if "\\" in text or "\x1b" in text:
         plain = _DISGUISE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "", text)
-    masked, wraps = _mask_lines(plain, wraps)
-    return text if masked == plain else masked, wraps
+    masked, left = _mask_lines(plain, wraps)
+    return text if masked == plain else masked, left
 
 
 def _mask_field(key: str, value: Value) -> Value:
@@ -547,6 +549,7 @@ class Masker:
     def __init__(self, built_in: bool, patterns: Sequence[re.Pattern[str]]) -> None:
         self._built_in = built_in
         self._patterns = patterns
+        self._shared_fields = lru_cache(maxsize=1024)(self._fields)
 
     def mask(
         self, data: bytes, records: list[Record], saved: SavedWraps, has_events: bool = False
@@ -572,11 +575,10 @@ class Masker:
     def mask_record(self, record: Record, wraps: Sequence[Wrap] = ()) -> Sequence[Wrap]:
         text = record.body.decode()
         if self._built_in:
-            text, wraps = _mask_text(text, wraps)
+            text, wraps = _mask_text(text, tuple(wraps))
         record.body = self._by_patterns(text).encode()
-        attributes = record.fields.attributes
-        if attributes and (masked := self.attributes(attributes)) != attributes:
-            record.fields = replace(record.fields, attributes=masked)
+        fields = record.fields
+        record.fields = self._shared_fields(fields) if fields.shared else self._fields(fields)
         return wraps
 
     def attributes(self, attributes: Attributes) -> Attributes:
@@ -597,6 +599,10 @@ class Masker:
                 ends = list(accumulate(len(body) + 1 for body in bodies))
                 suspects.update(bisect_right(ends, start) for start in starts)
         return suspects
+
+    def _fields(self, fields: RecordFields) -> RecordFields:
+        masked = self.attributes(fields.attributes)
+        return fields if masked == fields.attributes else replace(fields, attributes=masked)
 
     def _attribute(self, key: str, value: Value) -> Value:
         if self._built_in:
