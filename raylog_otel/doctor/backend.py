@@ -52,7 +52,9 @@ def _of_backend(settings: ExportSettings) -> Finding:
     if settings.exporter == "console":
         return Finding("backend", NOTE, "OTEL_LOGS_EXPORTER is console, so there is none to test")
     # Ours goes first: the stock exporter takes a login page for success, and never says why not.
-    reply = _send(settings)
+    reply = _send(replace(settings, or_grpc=False))
+    if reply.is_not_http and settings.or_grpc:
+        reply = _send(settings := settings.over_grpc)
     if reply.verdict is not Verdict.ACCEPTED:
         return Finding("backend", FAIL, reply.cause, _found_fix(settings, reply) or reply.fix)
     if reply.rejected:
@@ -98,7 +100,7 @@ def _guesses(settings: ExportSettings) -> Iterator[tuple[ExportSettings, str]]:
             yield guess, f"the path is missing or wrong: set {_LOGS_ENDPOINT}={guess.endpoint}"
     if not is_grpc:
         fix = f"that port speaks gRPC: set {_PROTOCOL}=grpc, or use the port for HTTP, often 4318"
-        yield replace(settings, protocol="grpc", url=url._replace(path="", query="")), fix
+        yield settings.over_grpc, fix
 
 
 BODY = "raylog-otel doctor: a test record from the stock exporter"

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Protocol
 
 from raylog_otel.config import SettingError
@@ -61,12 +62,34 @@ class Connection:
             self._transport.close()
 
 
+class _HttpOrGrpc:
+    """For an endpoint that may speak either. Each new connection tries HTTP first."""
+
+    def __init__(self, settings: ExportSettings) -> None:
+        self._settings = settings
+        self._http = self._current = _transport(replace(settings, or_grpc=False))
+
+    def post(self, build: Callable[[], bytes], headers: Mapping[str, str]) -> Reply:
+        reply = self._current.post(build, headers)
+        if not reply.is_not_http:
+            return reply
+        self._current = _transport(self._settings.over_grpc)
+        second = self._current.post(build, headers)
+        return reply if second.verdict is Verdict.UNREACHABLE else second
+
+    def close(self) -> None:
+        self._current.close()
+        self._current = self._http
+
+
 def _transport(settings: ExportSettings) -> Transport:
     """Imports only what is used: grpc alone takes 12 MiB."""
     if settings.exporter == "console":
         from raylog_otel.export.console import ConsoleTransport
 
         return ConsoleTransport()
+    if settings.or_grpc:
+        return _HttpOrGrpc(settings)
     if settings.protocol == "grpc":
         from raylog_otel.export.over_grpc import GrpcTransport
 

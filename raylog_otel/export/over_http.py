@@ -145,7 +145,8 @@ def _failure(error: Exception, settings: ExportSettings, *, connected: bool) -> 
         what = f"no reply from {where} within {settings.timeout_s * 1000:.0f} ms"
         return Reply(Verdict.FAILED, what, TIMEOUT_FIX)
     fix = "check http:// or https://, and that the port is for OTLP over HTTP (4318), not gRPC"
-    return Reply(Verdict.FAILED, f"the reply from {where} was cut off", fix, str(error))
+    what = f"the reply from {where} was cut off"
+    return Reply(Verdict.FAILED, what, fix, str(error), is_not_http=True)
 
 
 def _judge(response: http.client.HTTPResponse, content: bytes, settings: ExportSettings) -> Reply:

@@ -47,6 +47,7 @@ class Reply(NamedTuple):
     rejected: int = 0  # Records that a partial success left out.
     wire_bytes: int = 0
     may_be_data: bool = False  # A failure that some backends give for one record's content.
+    is_not_http: bool = False  # The server took the connection, and gave no HTTP reply.
 
     @property
     def cause(self) -> str:

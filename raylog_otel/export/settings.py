@@ -18,11 +18,11 @@ _GENERAL = "OTEL_EXPORTER_OTLP_"
 _LOGS, _METRICS = _GENERAL + "LOGS_", _GENERAL + "METRICS_"
 _LONGEST_TIMEOUT_S = 3600.0
 _HTTP = "http/protobuf"
+_PROTOCOLS = (_HTTP, "grpc", "http/json")
 # With the protocol that each name implies. The last two are Python's.
 _OTLP_EXPORTERS = {"otlp": "", "otlp_proto_http": _HTTP, "otlp_proto_grpc": "grpc"}
 _GRPC_SCHEME, _UNIX = re.compile(r"^(?:dns:///|grpcs?://)"), re.compile(r"^unix:(?://)?(?=.)")
 _GRPC_ENDPOINT = re.compile(rf"{_GRPC_SCHEME.pattern}|{_UNIX.pattern}|^[^/]*:(?:4317|443)/?$")
-_URL_OF_GRPC_PORT = re.compile(r"https?://[^/]*:4317/?")
 _CONFIG_FILE = re.compile(r"OTEL_(?:EXPERIMENTAL_)?CONFIG_FILE")
 _CREDENTIAL_PROVIDER = re.compile(
     r"OTEL_PYTHON_EXPORTER_OTLP_(?:HTTP|GRPC)_(?:LOGS_)?CREDENTIAL_PROVIDER"
@@ -34,6 +34,7 @@ class ExportSettings:
     exporter: str = "otlp"  # Or "console", or "none".
     signal: str = "logs"
     protocol: str = _HTTP  # Or "grpc".
+    or_grpc: bool = False  # gRPC is to be tried if the server does not speak HTTP.
     url: SplitResult = field(default=urlsplit("http://localhost:4318/v1/logs"), repr=False)
     url_variable: str = _GENERAL + "ENDPOINT"
     socket_path: str = ""  # Of a Unix socket, which gRPC then uses in place of the URL's host.
@@ -60,6 +61,13 @@ class ExportSettings:
         if self.socket_path:
             return f"unix:{self.socket_path}"
         return address(self.url) + ("" if self.url.port or self.url.scheme == "https" else ":80")
+
+    @property
+    def over_grpc(self) -> "ExportSettings":
+        """To the same host and port."""
+        return replace(
+            self, protocol="grpc", or_grpc=False, url=self.url._replace(path="", query="")
+        )
 
     @property
     def route(self) -> str:
@@ -104,7 +112,7 @@ def load_metrics(environ: Mapping[str, str]) -> ExportSettings | None:
     # The logs' keys and certificates go along only to the server that they were meant for.
     shared = Variables(environ, (_METRICS, _LOGS, _GENERAL))
     if not (implied or shared.get("PROTOCOL")[1] or own.under(_METRICS).get("ENDPOINT")[1]):
-        implied = logs.protocol
+        implied = "" if logs.or_grpc else logs.protocol
     _, url, socket_path = _endpoint("metrics", _protocol(shared, implied), shared)
     same_server = logs.exporter == "otlp" and (url[:2], socket_path) == (
         logs.url[:2],
@@ -181,6 +189,13 @@ def _otlp(
     protocol = _protocol(variables, implied)
     is_grpc = protocol == "grpc"
     url_variable, url, socket_path = _endpoint(signal, protocol, variables)
+    is_named = implied or variables.choice("PROTOCOL", _PROTOCOLS)[1]
+    or_grpc = not (is_named or is_grpc) and url.port == 4317
+    if or_grpc:
+        variables.warn(
+            url_variable,
+            f"has gRPC's usual port, so gRPC is tried after HTTP: set {_GENERAL}PROTOCOL to choose",
+        )
     login = {"authorization": value} if (value := basic_authorization(url)) else {}
     headers_file = clean(environ.get(HEADERS_FILE_VARIABLE, "")) if with_headers_file else ""
     timeout_s = variables.duration_s("TIMEOUT", 10.0, is_timeout=True)
@@ -188,6 +203,7 @@ def _otlp(
     settings = ExportSettings(
         signal=signal,
         protocol=protocol,
+        or_grpc=or_grpc,
         url=url,
         url_variable=url_variable,
         socket_path=socket_path,
@@ -223,7 +239,7 @@ def _protocol(variables: Variables, implied: str) -> str:
     """`implied` is by the exporter's name, which in Python's SDK beats the variable."""
     if implied:
         return implied
-    name, protocol = variables.choice("PROTOCOL", (_HTTP, "grpc", "http/json"))
+    name, protocol = variables.choice("PROTOCOL", _PROTOCOLS)
     if protocol == "http/json":
         variables.warn(name, f"is http/json, but the emitter sends {_HTTP} to the same endpoint")
         return _HTTP
@@ -235,10 +251,6 @@ def _protocol(variables: Variables, implied: str) -> str:
             name, f"looks like a gRPC endpoint, so gRPC is used: set {_GENERAL}PROTOCOL to choose"
         )
         return "grpc"
-    if not protocol and _URL_OF_GRPC_PORT.fullmatch(text):
-        variables.warn(
-            name, f"has gRPC's usual port, but {_HTTP} is used: set {_GENERAL}PROTOCOL to choose"
-        )
     return protocol or _HTTP
 
 

@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -34,7 +36,7 @@ LOGS_EXPORTER = "OTEL_LOGS_EXPORTER"
         ("TIMEOUT", "-1", {"timeout_s": 10}),
         ("TIMEOUT", "nan", {"timeout_s": 10}),
         ("LOGS_HEADERS", "a=,b=1,hunter2==", {"headers": {"b": "1"}}),
-        ("ENDPOINT", "http://c:4317", {"endpoint": "http://c:4317/v1/logs"}),
+        ("ENDPOINT", "http://c:4317", {"or_grpc": True, "endpoint": "http://c:4317/v1/logs"}),
         ("ENDPOINT", "c:4317", {"protocol": "grpc", "endpoint": "https://c:4317"}),
         ("ENDPOINT", "c:443", {"protocol": "grpc", "endpoint": "https://c:443"}),
         ("OTEL_SDK_DISABLED", "TRUE", {"exporter": "otlp"}),
@@ -68,7 +70,7 @@ def test_a_value_that_is_not_taken_as_it_stands_gets_one_warning(name, value, ex
         (otlp(TIMEOUT="1e4"), {"timeout_s": 10}),
         (otlp(TIMEOUT="0"), {"timeout_s": 3600}),
         (otlp(TIMEOUT="inf"), {"timeout_s": 3600}),
-        (otlp(ENDPOINT="http://c:4317", PROTOCOL="http/protobuf"), {"protocol": "http/protobuf"}),
+        (otlp(ENDPOINT="http://c:4317", PROTOCOL="http/protobuf"), {"or_grpc": False}),
         (otlp(ENDPOINT="https://c:443"), {"protocol": "http/protobuf"}),
         (otlp(ENDPOINT="http://proxy/c:4317"), {"endpoint": "http://proxy/c:4317/v1/logs"}),
         (otlp(PROTOCOL="grpc", ENDPOINT="dns:///c:1"), {"endpoint": "https://c:1"}),
@@ -109,6 +111,18 @@ def delivers(environ):
         return connection.post(bytes).verdict is Verdict.ACCEPTED
     finally:
         connection.close()
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_port_4317_is_reached_whichever_protocol_it_speaks(protocol, is_secure, tmp_path):
+    tls = Certificates(tmp_path) if is_secure else None
+    environ = otlp(ENDPOINT=f"http{'s' * is_secure}://c:4317", CERTIFICATE=tls.ca if tls else "")
+    with Receiver(protocol, tls=tls) as receiver:
+        for settings in (load(environ), load_metrics(environ)):
+            url = settings.url._replace(netloc=f"127.0.0.1:{receiver.port}")
+            with closing(Connection(replace(settings, url=url, proxy=None))) as connection:
+                assert [connection.post(bytes).verdict for _ in "12"] == [Verdict.ACCEPTED] * 2
+    assert (len(receiver.requests), len(receiver.metric_requests)) == (2, 2)
 
 
 def test_a_header_may_have_any_token_for_a_name_and_any_text_for_a_value(receiver):
