@@ -233,3 +233,72 @@ def test_a_task_that_no_node_can_run_is_a_wait_of_its_job(cluster, jobs):
 
     cluster.receiver.wait_for(is_its_wait)
     assert "abacus: 1" in cluster.receiver.find(is_its_wait)[0].attributes["resources"]
+
+    def is_its_notice(record):
+        return "(autoscaler" in record.body and "abacus" in record.body
+
+    cluster.receiver.wait_for(is_its_notice)
+    notice = cluster.receiver.find(is_its_notice)[0]
+    assert (ids(notice)[1], notice.attributes["log_origin"]) == ("waiter", "ray")
+
+
+# Tune and Serve are not installed, so these actors do to the node what theirs do.
+LIKE_LIBRARIES = """
+    import logging, os, pickle, time, types, ray
+    from ray.experimental.internal_kv import _internal_kv_put
+
+    session = ray.init().address_info["session_dir"]
+
+    @ray.remote(resources={"worker": 1})
+    class ImplicitFunc:
+        def train(self, number):
+            folder = f"{session}/artifacts/today/sweep/working_dirs/obj_a0a58_0000{number}_0"
+            os.makedirs(folder)
+            os.chdir(folder)
+            time.sleep(0.05)  # Tune takes another call to get here, and file times are coarse.
+            print("in trial", number)
+
+    class Replica:
+        def start(self):
+            os.makedirs(f"{session}/logs/serve", exist_ok=True)
+            self.log = open(f"{session}/logs/serve/replica_greet_Greeter_dm4dlu06.log", "w")
+            time.sleep(1)  # Its stamp has whole seconds, and must follow the deploy.
+            line = time.strftime("INFO %F %T,000 greet_Greeter dm4dlu06 -- Started initializing.")
+            print(line, file=self.log, flush=True)
+            print("in a replica")
+
+    class Kind:
+        def __reduce__(self):
+            return str, ("imperative",)
+
+    info = types.SimpleNamespace(deployer_job_id="02000000", start_time_ms=int(time.time() * 1000))
+    target = types.SimpleNamespace(deployment_infos={"Greeter": info}, api_type=Kind())
+    key = "ray-serve-serve-serve-application-state-checkpoint"
+    _internal_kv_put(key, pickle.dumps({"greet": target}), namespace="serve")
+    replica_class = ray.remote(type("ServeReplica:greet:Greeter", (Replica,), {}))
+    replica, trial = replica_class.options(resources={"worker": 1}).remote(), ImplicitFunc.remote()
+    ray.get(replica.start.remote())
+    for number in range(2):
+        ray.get(trial.train.remote(number))
+        while not os.path.exists(f"{os.environ['SHIPPED']}/{number}"):
+            time.sleep(0.05)
+"""
+
+
+def test_a_trial_comes_from_the_process_and_a_deployer_from_the_gcs(cluster, jobs):
+    receiver, env = cluster.receiver, {"env_vars": {"SHIPPED": str(cluster.folder)}}
+    cluster.submit(LIKE_LIBRARIES, submission_id="host", runtime_env=env)
+
+    receiver.wait_for(lambda record: record.body == "in a replica")
+    for number in range(2):
+        receiver.wait_for(lambda record: record.body.startswith("in trial"), count=number + 1)
+        (cluster.folder / str(number)).touch()
+
+    trials = receiver.find(lambda record: record.body.startswith("in trial"))
+    assert [each.attributes["tune.trial"] for each in trials] == [
+        "obj_a0a58_00000",
+        "obj_a0a58_00001",
+    ]
+    (printed,) = receiver.find(lambda record: record.body == "in a replica")
+    assert ids(printed) == (jobs["tasks"].job_id, "tasks")
+    assert printed.attributes["serve.replica"] == "dm4dlu06"
