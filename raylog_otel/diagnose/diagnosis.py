@@ -14,6 +14,7 @@ from raylog_otel.diagnose.output import Output, first_line
 from raylog_otel.diagnose.summary import fingerprint, one_line, shortened
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.diagnose.waits import Wait
+from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.records import MINUTE, SECOND, rfc3339
 from raylog_otel.schema import Attr, Cause, Event, JobState, Tag
@@ -125,7 +126,11 @@ def _running(records: JobRecords, history: History) -> Diagnosis:
         )
         diagnosis.details["silent_since"] = rfc3339(since)
     # The one that stopped first is the likeliest to hold up the others.
-    workers = [(each.last_line, each) for each in history.incidents.workers if each.last_line]
+    workers = [
+        (each.last_line, each)
+        for each in history.incidents.workers
+        if each.last_line and each.code != messages.SUPERVISOR_ACTOR
+    ]
     workers.sort(key=lambda pair: pair[0].time)
     diagnosis.evidence += [
         Evidence(line, [f"{worker}: {first_line(line)}"])

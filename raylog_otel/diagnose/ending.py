@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import replace
+from itertools import takewhile
 
 from raylog_otel.diagnose import errors
 from raylog_otel.diagnose.errors import Error
@@ -21,6 +22,7 @@ _NOT_FOUND = 127  # A shell's exit code.
 _LONGEST_EXIT = 10 * MINUTE  # Exit handlers may upload a run's files.
 _FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL")
 _SAYS_IT_FAILED = re.compile(r"(?i)\b(?:fail\w*|abort\w*|giving up|exiting|cannot|refus\w+)\b")
+_OF_A_TOOL = re.compile(r"(?!(?:warn|info|note|debug|hint|usage))[a-z][\w.-]{1,30}: \w")
 _HYDRA = ("Error executing job with overrides", "Set the environment variable HYDRA_FULL_ERROR")
 
 
@@ -149,10 +151,20 @@ def _of_exit(job: Job, driver: Output) -> Error | None:
     row = cluster.EXIT
     if error and error.type and last and last[0].time >= error.time and last[0] is not error.entry:
         return Error(last[0], row, words=first_line(last[0]), related=f"after {error.line}")
+    if len(complaints := _complaints(driver)) > 1:
+        words = f"{first_line(complaints[0])}; {first_line(complaints[-1])}"
+        return Error(complaints[0], row, words=words)
     if error:
         return replace(error, failure=row, summary="", words=_completed(error, driver))
     entry = last[0] if last else job.exit or _last(job)
     return Error(entry, row, words=first_line(entry) if last else "")
+
+
+def _complaints(driver: Output) -> list[Entry]:
+    """The last lines that tools signed with their names. The first of them says why."""
+    last = driver.last_lines(_LAST_LINES)[::-1]
+    signed = takewhile(lambda each: not each.severity and _OF_A_TOOL.match(each.body), last)
+    return list(signed)[::-1]
 
 
 def _completed(error: Error, driver: Output) -> str:

@@ -14,7 +14,8 @@ from raylog_otel.diagnose.job import JobRecords
 from raylog_otel.diagnose.output import first_line
 from raylog_otel.diagnose.summary import fingerprint, one_line
 from raylog_otel.diagnose.table import FailureTable
-from raylog_otel.knowledge import messages
+from raylog_otel.diagnose.tracebacks import Call
+from raylog_otel.knowledge import libraries, messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure, Role
 from raylog_otel.records import Attributes, Entry
@@ -163,9 +164,7 @@ class Explainer:
         # For a plain bug the frame tells more. For a full disk or a missing module, the node does.
         is_plain = error.failure is cluster.EXCEPTION and (error.frame or error.line != error.type)
         if not who and call and not is_plain:
-            return f"in task {call.name[:60]} (pid {call.pid})" + (
-                f" on {call.address}" if call.address else ""
-            )
+            return _in_call(call)
         where = f"in {who}{self._on_node}" if who else ""
         if where and (tpu_worker := self._entry.get(Tag.TPU_WORKER_ID)):
             where += f", TPU worker {tpu_worker}"
@@ -346,6 +345,13 @@ def evidence_of(error: Error) -> Evidence:
     return Evidence(
         error.entry, [error.line, *words, *([f"at {error.frame}"] if error.frame else [])]
     )
+
+
+def _in_call(call: Call) -> str:
+    name = f"task {call.name}"
+    if replica := libraries.REPLICA_ACTOR.match(call.name.rpartition(".")[0]):
+        name = f"replica {replica['application']}/{replica['deployment']}"
+    return f"in {name[:65]} (pid {call.pid})" + (f" on {call.address}" if call.address else "")
 
 
 def _who_died(error: Error, worker: Worker | None) -> str:

@@ -124,6 +124,7 @@ class _Reader:
         self._open: Raised | None = None
         self._link: Link | None = None  # Announced by the line before, for the next traceback.
         self._rank = self._previous = ""
+        self._call: Call | None = None  # Named by the last line that is not indented.
         self._has_members = False
         self._indent = self._strays = self._index = self._message_index = 0
 
@@ -139,6 +140,8 @@ class _Reader:
             self._read_line(line.rstrip())
             if line.strip(_UNDERLINE):
                 self._previous = line.strip()
+            if line[:1].strip():  # Indented lines below a call are its frames, or what is left.
+                self._call = _call_in(line)
 
     def _read_line(self, line: str) -> None:
         raised = self._open
@@ -160,10 +163,10 @@ class _Reader:
             return
         elif frame := _FRAME.match(line) or _BOXED_FRAME.match(line):
             if not raised or raised.message:
-                raised = self._begin(is_quoted=self._follows_call())
+                raised = self._begin(is_quoted=bool(self._call))
             raised.frames.append(_frame(frame))
             raised.is_boxed = line.startswith("│")
-        elif raised and raised.message and self._follows_call() and _RAISED.match(line):
+        elif raised and raised.message and self._call and _RAISED.match(line):
             self._name(self._begin(is_quoted=True), line)  # Ray raised it, so it has no frames.
         elif raised and raised.message:
             self._continue_message(raised, line)
@@ -198,8 +201,7 @@ class _Reader:
 
     def _add(self, link: Link) -> Raised:
         self._open, self._link, self._strays = Raised(link, self._rank), None, 0
-        if call := _REMOTE_CALL.search(self._previous):
-            self._open.call = Call(*call.groups(""))
+        self._open.call = self._call
         if len(self.found[-1].raised) < _MOST_EXCEPTIONS:
             self.found[-1].raised.append(self._open)
         return self._open
@@ -216,9 +218,6 @@ class _Reader:
         if len(lines) > _MOST_MESSAGE_LINES:
             del lines[_MOST_MESSAGE_LINES // 2]
 
-    def _follows_call(self) -> bool:
-        return "ray::" in self._previous and bool(_REMOTE_CALL.search(self._previous))
-
     def _is_fresh(self) -> bool:
         """Whether the open exception's message is in this record, or the one before."""
         return self._index - self._message_index <= 1
@@ -229,6 +228,11 @@ class _Reader:
             return False
         introduces = self._previous.endswith(("Original exception:", "following error:"))
         return introduces or (len(lines) == 1 and lines[0].endswith(":") and " " in lines[0])
+
+
+def _call_in(line: str) -> Call | None:
+    found = _REMOTE_CALL.search(line) if "ray::" in line else None
+    return Call(*found.groups("")) if found else None
 
 
 def _frame(found: re.Match[str]) -> Frame:

@@ -45,7 +45,8 @@ def _likeliest(records: JobRecords, lines: list[Entry], last_output: int) -> Wai
     by_demand: dict[str, list[Entry]] = defaultdict(list)
     for line in lines:
         if line.get(Attr.FAILURE_KIND) in (cluster.INFEASIBLE.kind, cluster.UNAVAILABLE.kind):
-            by_demand[line.get(Attr.RESOURCES)].append(line)
+            # The raylet rounds an amount of memory, and the autoscaler does not.
+            by_demand[_readable(line.get(Attr.RESOURCES))].append(line)
     actor, others = _unplaced_actors(records)
     fitting = [
         key for key, said in by_demand.items() if actor and _is_demand_of(actor, others, said)

@@ -301,10 +301,11 @@ def test_the_summary_ends_with_what_decides(job, why, output, code, summary):
     assert why()["summary"].endswith(summary)
 
 
-def test_an_error_that_ray_raised_in_a_task_has_no_frames_and_is_still_found(job, why):
+@pytest.mark.parametrize("rest_of_a_frame", ["", "    yield rows\n"])
+def test_a_tasks_error_with_no_frames_is_still_found(job, why, rest_of_a_frame):
     call = "ray.exceptions.RayTaskError(ValueError): ray::split() (pid=11, ip=10.0.0.1)"
-    job.die_of(10, f"{call}\nValueError: Task returned 3 objects, but num_returns=2.")
-    assert why()["summary"] == "ValueError: Task returned 3 objects, but num_returns=2."
+    job.die_of(10, f"{call}\n{rest_of_a_frame}ValueError: Task returned 3 objects")
+    assert why()["summary"] == "ValueError: Task returned 3 objects"
 
 
 @pytest.mark.parametrize(
@@ -451,3 +452,12 @@ def test_a_broken_pipe_leads_to_the_reader_that_raised(job, why):
     job.driver(10, traceback(LABEL))
     job.die_of(10, "BrokenPipeError: [Errno 32] Broken pipe")
     assert why()["summary"] == LABEL
+
+
+def test_of_several_tools_complaints_the_first_is_quoted(job, why):
+    last = "tar: Error is not recoverable: exiting now"
+    job.driver(
+        10, f"unpacking\ngzip: stdin: not in gzip format\ntar: Child returned status 1\n{last}"
+    )
+    job.exit(11, 2)
+    assert why()["summary"].endswith(f"code 2: gzip: stdin: not in gzip format; {last}")

@@ -149,7 +149,9 @@ def test_a_start_timeout_ends_the_job_that_was_submitted_that_long_before(scene,
 def test_a_demand_for_memory_is_told_in_gib(scene, job, why):
     said = "cannot be scheduled right now. It requires {memory: 5.49756e+11} for placement, however"
     scene.head.raylet(10, f"The lease with ID 00000000{job.id}{'f' * 48} {said}")
-    assert "waits for {memory: 512 GiB}" in why()["summary"]
+    exact = NO_NODE_TYPE.replace("'GPU': 1.0, 'CPU': 1.0", "'memory': 549755813888.0")
+    scene.head.python(14, "monitor.log", exact)
+    assert "waits for {memory: 512 GiB}, which no node type" in why()["summary"]
 
 
 def ask_for_actor(scene, job, at):
