@@ -89,7 +89,8 @@ class Client:
 
     def _quota_wait_s(self, headers: Mapping[str, str]) -> int:
         """How long to wait after a 429 with these headers, or 0 if that is not a quota's."""
-        return seconds_after(headers.get("retry-after", ""))
+        wait_s = seconds_after(headers.get("retry-after", ""))
+        return wait_s if wait_s <= _LONGEST_QUOTA_WAIT_S else 0
 
     def _request(self, path: str, query: str, body: bytes | None = None, kind: str = "") -> bytes:
         query = "&".join(filter(None, (self._settings.url.query, query)))
