@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from raylog_otel.attribute import origins
-from raylog_otel.attribute.attribution import Attribution, Run, in_file_order
+from raylog_otel.attribute.attribution import Attribution, Run, in_file_order, merged
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import NOBODY, Owner
 from raylog_otel.config import LEAN, Settings
@@ -167,8 +167,8 @@ class Pipeline:
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, runs, owner)
-        routine = self._routine.offsets(log, chunk.data, runs) if self._routine else set()
-        runs = [run._replace(records=filters.select(run.records, routine)) for run in runs]
+        routine = self._routine.offsets(log, chunk.data, records, runs) if self._routine else set()
+        runs = merged(log, filters.select(runs, routine))
         state.wraps = self._masker.mask(chunk.data, records, state.wraps, bool(events))
         shorten_reasons(events)
 

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from operator import attrgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from raylog_otel.attribute import names, origins, owners, serve, setups
@@ -121,20 +122,15 @@ class Attribution:
         if log.kind in _ONE_OWNER:
             yield whole
             return
-        run = whole._replace(records=[])
-        for record, owner in self._of_records(log, chunk, whole.records, state, whole.owner):
-            if owner != run.owner:
-                if run.records:
-                    yield run
-                run = whole._replace(owner=owner, records=[])
-            run.records.append(record)
-        yield run
+        owned = self._of_records(log, chunk, whole.records, state, whole.owner)
+        for owner, some in groupby(owned, itemgetter(1)):
+            yield Run(owner, whole.origin, whole.names, [record for record, _ in some])
 
     def _with_serve(self, log: LogInfo, run: Run) -> Run:
         if run.owner.application or run.owner.replica:
             return run._replace(names={**run.names, **names.of_replica(run.owner)})
         owner = serve.without_borrowed_id(log, run.owner, run.records[0].time, self._index)
-        return run._replace(owner=owner)
+        return run if owner is run.owner else run._replace(owner=owner)
 
     def _of_records(
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState, whole: Owner
@@ -185,8 +181,22 @@ class Attribution:
 
 def in_file_order(runs: list[Run]) -> list[Record]:
     """The runs of a proxy's log overlap."""
-    records = [record for run in runs for record in run.records]
-    return sorted(records, key=attrgetter("offset")) if len(runs) > 1 else records
+    if len(runs) == 1:
+        return runs[0].records
+    return sorted([record for run in runs for record in run.records], key=attrgetter("offset"))
+
+
+def merged(log: LogInfo, runs: list[Run]) -> list[Run]:
+    """Joins each owner's runs. In Ray's own logs they alternate, seven records to a run."""
+    if log.kind in _ONE_OWNER or log.kind is Kind.DRIVER:
+        return runs  # A job's own output keeps its order on a console.
+    by_key: dict[object, Run] = {}
+    for owner, origin, named, records in runs:
+        key = owner.job_id, owner.submission_id, owner.node_id, origin, *named.items()
+        if key not in by_key:
+            by_key[key] = Run(owner, origin, named, [])
+        by_key[key].records.extend(records)
+    return list(by_key.values())
 
 
 def _writer(log: LogInfo, owner: Owner, nodes: SessionNodes) -> Node | None:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
-from operator import itemgetter
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -29,13 +28,14 @@ class Series(Generic[V]):
 
     def __init__(self) -> None:
         self._entries: list[tuple[int, V]] = []
+        self._times: list[int] = []  # Bisecting with a key takes three times as long.
 
     def add(self, time: int, value: V) -> None:
         if (time, value) not in self.between(time, time):
-            at = bisect_right(self._entries, time, key=itemgetter(0))
+            at = bisect_right(self._times, time)
             self._entries.insert(at, (time, value))
-            del self._entries[:-LIMIT]
+            self._times.insert(at, time)
+            del self._entries[:-LIMIT], self._times[:-LIMIT]
 
     def between(self, first: int, last: int) -> list[tuple[int, V]]:
-        start = bisect_left(self._entries, first, key=itemgetter(0))
-        return self._entries[start : bisect_right(self._entries, last, key=itemgetter(0))]
+        return self._entries[bisect_left(self._times, first) : bisect_right(self._times, last)]

@@ -110,6 +110,9 @@ class Installs:
         self._running: Recent[tuple[int, int], Install] = Recent(1000)
         self._started: Series[Install] = Series()
         self._answered: Series[Install] = Series()
+        # These bound how far back `active` looks, for each line of a set-up.
+        self._unended: Recent[Install, int] = Recent()  # With their starts.
+        self._longest = 0
         self._failures: Recent[tuple[bytes, str], tuple[QuotedFailure, ...]] = Recent()
 
     def of_line(self, log: LogInfo, offset: int, record: Record) -> tuple[Install, Role] | None:
@@ -118,6 +121,8 @@ class Installs:
     def begin(self, key: tuple[int, int], install: Install) -> Install:
         self._running[key] = install
         self._started.add(install.start, install)
+        if install.start:
+            self._unended[install] = install.start
         return install
 
     def running(self, key: tuple[int, int]) -> Install | None:
@@ -126,6 +131,7 @@ class Installs:
 
     def end(self, install: Install, time: int) -> Install:
         install.end = time
+        self._longest = max(self._longest, time - self._unended.pop(install, time))
         self._answered.add(time, install)
         return install
 
@@ -149,14 +155,15 @@ class Installs:
         """Of the first env that the raylet asked for on behalf of a job, which is the job's own."""
         time = self.first_reply.get(job_id, 0)
         answers = self._answered.between(time - SECOND, time + 2 * MILLISECOND)
-        own = [
+        own = (
             each.hash for _, each in answers if {job for job, _ in self.askers(each)} == {job_id}
-        ]
-        return own[0] if own else ""
+        )
+        return next(own, "")
 
     def active(self, time: int, env_hash: str) -> list[Install]:
         """The installs that a set-up line of this time and hash may be from."""
-        begun = self._started.between(time - _LONGEST_INSTALL, time)
+        first = min([time - self._longest, *self._unended.values()])
+        begun = self._started.between(max(first, time - _LONGEST_INSTALL), time)
         distinct = {
             (at, each.env, each.node_number): each for at, each in begun if each.end >= time
         }
@@ -179,10 +186,13 @@ class Installs:
         replies = self.replies.between(install.end - 2 * MILLISECOND, install.end + SECOND)
         if not replies:
             return set()
-        # Under load the first reply may still be to the request before.
-        before = self._answered.between(install.end - 250 * MILLISECOND, install.end)
-        crowded = any(other.env != install.env for _, other in before)
-        last = max(replies[0][0], install.end) + (250 if crowded else 10) * MILLISECOND
+        first = max(replies[0][0], install.end)
+        last = first + 10 * MILLISECOND
+        if replies[-1][0] > last:
+            # Under load the first reply may still be to the request before.
+            before = self._answered.between(install.end - 250 * MILLISECOND, install.end)
+            if any(other.env != install.env for _, other in before):
+                last = first + 250 * MILLISECOND
         return {asker for time, asker in replies if time <= last}
 
     def is_shared(self, install: Install) -> bool:

@@ -9,6 +9,7 @@ from raylog_otel.attribute.index import OwnerIndex, Worker
 from raylog_otel.attribute.owners import Owner
 from raylog_otel.knowledge import libraries
 from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse.fields import adding
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import MILLISECOND, Attributes, Chunk, Record, Value
@@ -62,7 +63,7 @@ def name_subjects(log: LogInfo, data: bytes, records: list[Record], state: Parse
     for record in map(records.__getitem__, _NAMING_SEARCH.indexes(data, records)):
         module = record.fields.attributes.get(Attr.CODE_FILE)
         if trial := libraries.NAMED_TRIAL.match(record.body):
-            record.fields = record.fields.adding({Attr.TRIAL: trial["name"].decode()})
+            record.fields = adding(record.fields, Attr.TRIAL, trial["name"].decode())
         elif module:
             named = libraries.NAMED_DATASET.search(record.body, 0, 500)
             dataset = named["dataset"].decode() if named else ""
@@ -71,8 +72,9 @@ def name_subjects(log: LogInfo, data: bytes, records: list[Record], state: Parse
             found = libraries.NAMED_OPERATOR.match(record.body)
             operator = found and (found["failed"] or (dataset and found["running"]))
             stated = {Attr.DATASET: dataset, Attr.OPERATOR: operator.decode() if operator else ""}
-            if dataset or operator:
-                record.fields = record.fields.adding({k: v for k, v in stated.items() if v})
+            for key, name in stated.items():
+                if name:
+                    record.fields = adding(record.fields, key, name)
 
 
 def by_time(

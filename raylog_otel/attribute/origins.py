@@ -1,18 +1,15 @@
 """Whether a record is the user's, Ray's or the device's."""
 
-from dataclasses import replace
-from functools import lru_cache
-
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.knowledge import origins
 from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse.fields import adding
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
-from raylog_otel.records import Record, RecordFields
+from raylog_otel.records import Record
 from raylog_otel.schema import Attr, Origin
 
 _SEARCH = LiteralSearch(origins.RAYS_LINE_LITERALS)
-_OF_RAY = {Attr.ORIGIN: Origin.RAY}
 
 
 def of_log(log: LogInfo, state: ParserState, index: OwnerIndex) -> str:
@@ -37,10 +34,4 @@ def mark_rays_lines(log: LogInfo, data: bytes, records: list[Record]) -> None:
         return
     for record in map(records.__getitem__, _SEARCH.indexes(data, records)):
         if origins.RAYS_LINE.match(data, record.offset):
-            fields = record.fields
-            record.fields = _shared_as_rays(fields) if fields.shared else fields.adding(_OF_RAY)
-
-
-@lru_cache(maxsize=1024)
-def _shared_as_rays(fields: RecordFields) -> RecordFields:
-    return replace(fields.adding(_OF_RAY), shared=True)
+            record.fields = adding(record.fields, Attr.ORIGIN, Origin.RAY)

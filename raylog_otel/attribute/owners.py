@@ -269,9 +269,7 @@ def of_system_line(record: Record, index: OwnerIndex) -> Owner:
         return of_submission(worker.submission_id, index)
     if worker and is_of_serve(worker):
         return _of_serve_worker(worker, index)
-    job_ids = {job_id.decode() for job_id in messages.NAMED_JOB.findall(line)} | {
-        record.fields.job_id
-    }
+    job_ids = {record.fields.job_id, *map(bytes.decode, messages.NAMED_JOB.findall(line))}
     job_ids = job_ids - {""} or {worker.job_id if worker else ""}
     if len(job_ids) > 1:
         return NOBODY

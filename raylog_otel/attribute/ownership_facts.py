@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from raylog_otel.attribute.applications import Claim
 from raylog_otel.attribute.index import RAY_ITSELF, Execution, OwnerIndex, line_key
-from raylog_otel.attribute.installs import Install, QuotedFailure, Role, read_env
+from raylog_otel.attribute.installs import Env, Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import read_wait
 from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse import prefixes
-from raylog_otel.parse.search import LiteralSearch
+from raylog_otel.parse.recurring import for_recurring_text
+from raylog_otel.parse.search import LiteralSearch, matching_lines
 from raylog_otel.parse.timestamps import Clock, utc_offset
 from raylog_otel.records import MILLISECOND
 from raylog_otel.schema import Attr
@@ -66,7 +67,7 @@ def reader_for(log: LogInfo) -> Reader | None:
 
 def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
     worker = index.worker(excerpt.log.worker_id)
-    for key, value in messages.MARKER.findall(excerpt.data):
+    for key, value in map(re.Match.groups, matching_lines(messages.MARKER, excerpt.data)):
         if key == b"job_id":
             worker.job_id = worker.job_id or value.decode().replace(NO_JOB, "")
         elif worker.name is None:
@@ -225,7 +226,8 @@ def _executions(excerpt: Excerpt, index: OwnerIndex) -> None:
 def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:
     for key in _line_keys(excerpt):
         index.setup_lines[key] = None
-    for found in messages.ENV_REUSED.finditer(excerpt.data):
+    has_reuse = messages.ENV_REUSED_WORDS.encode() in excerpt.data
+    for found in matching_lines(messages.ENV_REUSED, excerpt.data) if has_reuse else ():
         index.installs.reused.add(excerpt.time(found), found["hash"].decode())
 
 
@@ -236,7 +238,7 @@ def _line_keys(excerpt: Excerpt) -> list[int]:
             found["file"].decode(errors="replace"),
             int(found["line"]),
         )
-        for found in messages.PYTHON_LINE.finditer(excerpt.data)
+        for found in matching_lines(messages.PYTHON_LINE, excerpt.data)
     ]
 
 
@@ -262,7 +264,7 @@ def _gcs(excerpt: Excerpt, index: OwnerIndex) -> None:
 def _autoscaler(excerpt: Excerpt, index: OwnerIndex) -> None:
     """A message may have many lines, as its status does, and runs on to the next stamp."""
     data = excerpt.data
-    stamps = list(messages.PYTHON_LINE.finditer(data)) if _WAIT_SEARCH.is_in(data) else []
+    stamps = list(matching_lines(messages.PYTHON_LINE, data)) if _WAIT_SEARCH.is_in(data) else []
     for stamp, following in zip(stamps, [*stamps[1:], None], strict=False):
         text = data[stamp.end() : following.start() if following else None]
         if _WAIT_SEARCH.is_in(text) and (wait := read_wait(text)):
@@ -274,7 +276,7 @@ def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
         if found := messages.LEASE_WAITS.search(line):
             lease = messages.resources(found["resources"]), found["id"].decode()
             index.demands.refused_leases.add(time, lease)
-    for found in messages.RAYLET_ACTION.finditer(excerpt.data):
+    for found in matching_lines(messages.RAYLET_ACTION, excerpt.data):
         time = excerpt.time(found)
         if found["pid"]:
             index.saw_spawn(time, int(found["pid"]))
@@ -294,7 +296,7 @@ def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
 
 def _agent(excerpt: Excerpt, index: OwnerIndex) -> None:
     installs, number = index.installs, excerpt.log.node_number or 0
-    for found in messages.AGENT_ACTION.finditer(excerpt.data):
+    for found in matching_lines(messages.AGENT_ACTION, excerpt.data):
         time = excerpt.time(found)
         line = (number, excerpt.offset + found.start(), time)
         if found["address"]:
@@ -312,8 +314,7 @@ def _follow_install(excerpt: Excerpt, found: re.Match[bytes], index: OwnerIndex)
     installs, number, time = index.installs, excerpt.log.node_number or 0, excerpt.time(found)
     text = found["env"].decode(errors="replace")
     try:
-        fields, length = json.JSONDecoder().raw_decode(text)
-        env = read_env(fields)
+        env, length = _leading_env(text)
     except (ValueError, TypeError, RecursionError):
         return None
     stated_hash = messages.env_hash(text[length:].encode())
@@ -328,12 +329,19 @@ def _follow_install(excerpt: Excerpt, found: re.Match[bytes], index: OwnerIndex)
     if found["ready"]:
         install.hash = stated_hash or install.hash
         return installs.end(install, time)
-    following = messages.PYTHON_LINE.search(excerpt.data, found.end())
+    following = next(matching_lines(messages.PYTHON_LINE, excerpt.data, found.end()), None)
     error = excerpt.data[found.end() : following.start() if following else None]
     install.attempts, install.last_attempt = install.attempts + 1, time
     stated_hash, install.command, install.reason = _read_failure(error)
     install.hash = stated_hash or install.hash
     return install
+
+
+@for_recurring_text
+def _leading_env(text: str) -> tuple[Env, int]:
+    """The runtime env with which a text begins, and the length of its JSON."""
+    fields, length = json.JSONDecoder().raw_decode(text)
+    return read_env(fields), length
 
 
 def _read_failure(error: bytes) -> tuple[str, bytes, str]:

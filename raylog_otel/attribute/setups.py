@@ -7,6 +7,7 @@ from raylog_otel.attribute.owners import NOBODY, About, Owner, Question, awaitin
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.files import LogInfo
 from raylog_otel.node.identity import SessionNodes
+from raylog_otel.parse.fields import adding
 from raylog_otel.parse.state import ParserState
 from raylog_otel.records import MILLISECOND, Record
 from raylog_otel.schema import Attr
@@ -22,7 +23,7 @@ def of_setup_line(
 ) -> Owner:
     env_hash = state.env_hash = _hash_of(record, state)
     if env_hash:
-        record.fields = record.fields.adding({Attr.ENV_HASH: env_hash})
+        record.fields = adding(record.fields, Attr.ENV_HASH, env_hash)
     jobs = index.jobs
     if not log.job_id:
         return NOBODY  # Ray Client's set-up, which comes before its job.
@@ -50,7 +51,7 @@ def of_agent_line(
     if known is None:
         return NOBODY
     if env_hash := known[0].hash:
-        record.fields = record.fields.adding({Attr.ENV_HASH: env_hash})
+        record.fields = adding(record.fields, Attr.ENV_HASH, env_hash)
     return _of_install(known[0], index, nodes)
 
 

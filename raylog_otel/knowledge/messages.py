@@ -143,14 +143,18 @@ WORKER_EXIT_CODE = re.compile(r"Worker exits with an exit code (\d{1,3})")
 UNEXPLAINED_EXIT = "unexpectedly exits with a connection error"
 TASK_RETRY = re.compile(r"\(raylet[^)]*\) Task (\S{1,500}) failed.{0,200}? will be retried")
 
-# The ids that a system line names, and those that Ray's logging adds to a line.
+# The ids that a system line names, and those that Ray's logging adds to a line. A search is faster
+# if its pattern begins with a few fixed letters, so these look behind for what precedes them.
 NAMED_JOB = _compile(
-    r"(?:\bjob_id=|for job |tasks of job |(?:group id = |, id: |of an id, )[0-9a-f]{28})"
+    r"(?:job(?:(?<=\bjob)_id=|(?<=for job) |(?<=tasks of job) )"
+    r"|id(?:(?<=group id) = |(?<=, id): |(?<=of an id), )[0-9a-f]{28})"
     r"([0-9a-f]{8})(?![\w-])"
 )
-NAMED_WORKER = _compile(r"(?:\bworker_id=|Worker ID: )([0-9a-f]{56})")
-NAMED_SUBMISSION = _compile(r"(?:submission_id: |for job |^Job )([^\s,]{1,500}?)[.:,]?(?:\s|$)")
-NAMED_DATASET = _compile(r"\bdataset_\w{1,200}")
+NAMED_WORKER = _compile(r"orker(?:(?<=\bworker)_id=|(?<=Worker) ID: )([0-9a-f]{56})")
+NAMED_SUBMISSION = _compile(
+    r"b(?:(?<=sub)mission_id: |(?<=for job) |(?<=^Job) )([^\s,]{1,500}?)[.:,]?(?:\s|$)"
+)
+NAMED_DATASET = _compile(r"dataset_(?<=\bdataset_)\w{1,200}")
 NAMING_LITERALS = (
     b"job",
     b"Job ",
@@ -282,7 +286,8 @@ LAUNCH_FAILED = _compile(
 )
 # In the autoscaler's status.
 PENDING_GROUP = _compile(r"^ (?P<resources>\{.{0,2000}\)): \d+\+ pending placement groups", re.M)
-WAIT_LITERALS = (b"be scheduled", b"node types", b"Failed to launch", b"pending placement groups")
+PENDING_GROUP_WORDS = b"pending placement groups"
+WAIT_LITERALS = (b"be scheduled", b"node types", b"Failed to launch", PENDING_GROUP_WORDS)
 
 GROUP_WORDS = "lacement group"
 GROUP_ASKED = _compile(
@@ -327,8 +332,9 @@ AGENT_ACTION = _compile(
 )
 ENV_READY = _compile(r"Successfully created runtime env")
 ENV_FAILED = _compile(r"[Rr]untime[_ ]env creation failed")
-ENV_REUSED = _compile(_PYTHON + r"Runtime env \S+ \w+://(?P<hash>\w+) is already installed", re.M)
-ENV_HASH = _compile(r"(?:/(?:pip|uv|conda)/|(?:pip|uv|conda)://)([0-9a-f]{40})")
+ENV_REUSED_WORDS = "is already installed"
+ENV_REUSED = _compile(_PYTHON + rf"Runtime env \S+ \w+://(?P<hash>\w+) {ENV_REUSED_WORDS}", re.M)
+ENV_HASH = _compile(r"/(?:(?:pip|uv|conda)/|(?:(?<=pip:/)|(?<=uv:/)|(?<=conda:/))/)([0-9a-f]{40})")
 COMMAND = _compile(r"(Run|Output of|No output for) cmd\[(\d{1,9})\]")
 COMMAND_OUTPUT_PREFIX = b"Output of cmd["
 COMMAND_FAILED = _compile(r"Run cmd\[(\d+)\] failed")

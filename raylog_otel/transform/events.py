@@ -22,6 +22,8 @@ from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.knowledge.libraries import TRAIN_PRINTS, stated_level
+from raylog_otel.parse.fields import adding
+from raylog_otel.parse.recurring import for_recurring_text
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import (
     ERROR,
@@ -95,6 +97,7 @@ class EventRecogniser:
 
     def __init__(self, index: OwnerIndex, table: FailureTable) -> None:
         self._index, self._table = index, table
+        self._rows_of = for_recurring_text(self._look_up)
         self._waits: Recent[tuple[str, str, str], list[_Wait]] = Recent(1000)
         self._reports: Recent[tuple[str, str], list[_Report]] = Recent(1000)
 
@@ -106,9 +109,9 @@ class EventRecogniser:
             case kind if kind in _WITH_ERRORS:
                 found = self._of_errors(log, chunk, records, owner.job_id)
             case _ if log.key in files.AUTOSCALER_LOGS:
-                found = self._of_waits(log, chunk, runs)
+                found = self._of_waits(log, chunk, records, runs)
             case Kind.RAYLET:
-                found = chain(_of_raylet(records), self._of_waits(log, chunk, runs))
+                found = chain(_of_raylet(records), self._of_waits(log, chunk, records, runs))
             case Kind.SYSTEM if log.key.startswith("dashboard"):
                 found = self._of_start_timeouts(runs)
             case Kind.AGENT:
@@ -169,7 +172,7 @@ class EventRecogniser:
             if (failure or of_device) and _is_model_text(log, records, at):
                 continue
             if failure:
-                record.fields = record.fields.adding({Attr.FAILURE_KIND: failure.kind})
+                record.fields = adding(record.fields, Attr.FAILURE_KIND, failure.kind)
             if of_device and (log.kind in _WITH_DEVICES or log.key.startswith(TRAIN_PRINTS)):
                 report = _Report(log, chunk.position(record.offset), record.time)
                 if self._is_news(job_id, of_device, report):
@@ -180,27 +183,33 @@ class EventRecogniser:
         fields, level = record.fields, stated_level(log, record)
         if 0 < level <= INFO:  # It only talks about one.
             return None, None
-        text = record.body.decode()
-        is_crash = log.kind is Kind.TPU and (
-            fields.severity == FATAL or _FATAL_SIGNAL.match(record.body)
-        )
+        is_tpu = log.kind is Kind.TPU
+        is_crash = is_tpu and (fields.severity == FATAL or bool(_FATAL_SIGNAL.match(record.body)))
+        file = str(fields.attributes.get(Attr.CODE_FILE, ""))
+        return self._rows_of(record.body.decode(), level, file, is_tpu, is_crash)
+
+    def _look_up(
+        self, text: str, level: int, file: str, is_tpu: bool, is_crash: bool
+    ) -> tuple[Failure | None, Failure | None]:
         if not (is_crash or self._table.has_pattern_in(text)):
             return None, None
-        place = {Attr.CODE_FILE: str(fields.attributes.get(Attr.CODE_FILE, ""))}
-        entry = Entry(0, text, level, place)
+        entry = Entry(0, text, level, {Attr.CODE_FILE: file})
         if (error := errors.of_record(entry, self._table)) is None:
             return None, None
-        is_native = log.kind is Kind.TPU or errors.is_native_line(entry)
+        is_native = is_tpu or errors.is_native_line(entry)
         of_device = self._table.device_failure(error.text, is_native=is_native)
         if is_crash and not of_device:
             return cluster.TPU_CRASH, cluster.TPU_CRASH
         return of_device if error.failure is cluster.EXCEPTION else error.failure, of_device
 
-    def _of_waits(self, log: LogInfo, chunk: Chunk, runs: list[Run]) -> Iterator[_Found]:
+    def _of_waits(
+        self, log: LogInfo, chunk: Chunk, records: list[Record], runs: list[Run]
+    ) -> Iterator[_Found]:
         """Each line on a wait gets its kind and resources, and the first is the event."""
-        for run in runs if _WAIT_SEARCH.is_in(chunk.data) else ():
+        maybe = _WAIT_SEARCH.offsets(chunk.data, records)
+        for run in runs if maybe else ():
             for record in run.records:
-                if (wait := read_wait(record.body)) is None:
+                if record.offset not in maybe or (wait := read_wait(record.body)) is None:
                     continue
                 failure, reason, resources = wait
                 record.fields = record.fields.adding(

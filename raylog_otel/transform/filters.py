@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 
+from raylog_otel.attribute.attribution import Run
 from raylog_otel.attribute.index import OwnerIndex, line_key_of
 from raylog_otel.config import Settings
 from raylog_otel.knowledge import files, libraries, messages
@@ -44,9 +45,11 @@ class Filters:
             return self._apply([(DropReason.COPY, is_copy)], records)
         return records
 
-    def select(self, records: list[Record], routine: Set[int]) -> list[Record]:
+    def select(self, runs: list[Run], routine: Set[int]) -> list[Run]:
         """Drops what the settings say, but never an event, since alerts depend on those."""
-        return self._apply(self._chosen_rules(routine), records)
+        if not (rules := list(self._chosen_rules(routine))):
+            return runs
+        return [run._replace(records=self._apply(rules, run.records)) for run in runs]
 
     def _apply(self, rules: Iterable[_Rule], records: list[Record]) -> list[Record]:
         for reason, drops in rules:
@@ -59,13 +62,9 @@ class Filters:
     def _noise_rules(self, data: bytes, records: list[Record]) -> Iterator[_Rule]:
         kind = self._log.kind
         if kind in (Kind.RAYLET, Kind.CORE, Kind.SYSTEM) and not self._settings.keep_state_dumps:
-            maybe, is_dump = _DUMP_SEARCH.offsets(data, records), messages.STATE_DUMP.match
-            yield (
-                DropReason.STATE_DUMP,
-                lambda each: (
-                    each.offset in maybe and is_dump(each.body) and not _lists_a_wait(each)
-                ),
-            )
+            maybe = map(records.__getitem__, _DUMP_SEARCH.indexes(data, records))
+            if dumps := {each.offset for each in maybe if _is_dump(each)}:
+                yield DropReason.STATE_DUMP, lambda each: each.offset in dumps
         if kind is Kind.TPU:
             is_header = messages.TPU_HEADER.match
             yield (
@@ -119,9 +118,14 @@ class Filters:
             yield DropReason.RATE, lambda each: _count(each, self._state) > limit
 
 
+def _is_dump(record: Record) -> bool:
+    return bool(messages.STATE_DUMP.match(record.body)) and not _lists_a_wait(record)
+
+
 def _lists_a_wait(record: Record) -> bool:
     """Such a dump is kept for now, in case it is an event."""
-    return bool(messages.PENDING_GROUP.search(record.body))
+    body = record.body
+    return messages.PENDING_GROUP_WORDS in body and bool(messages.PENDING_GROUP.search(body))
 
 
 def _count(record: Record, state: ParserState) -> int:

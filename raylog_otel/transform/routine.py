@@ -17,7 +17,9 @@ class RoutineLines:
     def __init__(self) -> None:
         self._placed: Recent[tuple[str, str, str], None] = Recent(5000)
 
-    def offsets(self, log: LogInfo, data: bytes, runs: list[Run]) -> set[int]:
+    def offsets(
+        self, log: LogInfo, data: bytes, records: list[Record], runs: list[Run]
+    ) -> set[int]:
         if not routine.has_routine_lines(log):
             return set()
         found = {
@@ -29,7 +31,7 @@ class RoutineLines:
             and Attr.FAILURE_KIND not in record.fields.attributes
         }
         if kept := _KEPT.get(log.source):
-            found -= kept.offsets(data, [record for run in runs for record in run.records])
+            found -= kept.offsets(data, records)
         return found
 
     def _without_first_of_job(self, log: LogInfo, run: Run) -> list[Record]:
