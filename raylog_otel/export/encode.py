@@ -195,7 +195,7 @@ _RECORD_HEADS = _Table(lambda size: _head(2, size + _FIXED_SIZE))
 _RECORD_SIZES = _Table(lambda size: len(_RECORD_HEADS[size]) + size + _FIXED_SIZE)
 # An offset is a varint padded to seven bytes, which protobuf allows, so its lengths are constant.
 _OFFSET_HEAD = _field(6, _field(1, Attr.OFFSET.encode()) + _field(2, b"\x18" + bytes(7)))[:-7]
-_LOW_BITS = [bytes((bits & 0x7F | 0x80, bits >> 7 | 0x80)) for bits in range(1 << 14)]
+_LOW_BITS = [bytes((low, high)) for high in range(0x80, 0x100) for low in range(0x80, 0x100)]
 _HIGH_BITS = _Table(_high_bits)
 _SCOPE = _field(1, _field(1, INSTRUMENTATION_SCOPE.encode()) + _field(2, __version__.encode()))
 _SEVERITY_FIELDS = {

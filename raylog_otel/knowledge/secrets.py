@@ -7,6 +7,7 @@ In an example, `{}` stands for the secret.
 import re
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 
 class Kind(Enum):
@@ -19,12 +20,22 @@ class Kind(Enum):
     HEADER = "header"  # All that follows.
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """A secret that a pattern finds whole, as its group `secret`."""
+@dataclass(frozen=True)
+class _Row:
+    """Compiled when a line first holds one of its literals, which for most rows is never."""
 
     literals: tuple[str, ...]
-    pattern: re.Pattern[str]
+    regex: str
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self.regex)
+
+
+@dataclass(frozen=True)
+class Shape(_Row):
+    """A secret that a pattern finds whole, as its group `secret`."""
+
     example: str
     secret: str
 
@@ -39,12 +50,10 @@ class Name:
     variables_only: bool = False  # Only if the name is in capitals or is a flag.
 
 
-@dataclass(frozen=True, slots=True)
-class Argument:
+@dataclass(frozen=True)
+class Argument(_Row):
     """A secret that is known by its place. The pattern ends where the value begins."""
 
-    literals: tuple[str, ...]
-    pattern: re.Pattern[str]
     kind: Kind
     example: str
 
@@ -59,7 +68,7 @@ _SAMPLE = "aB3dE6gH9" * 12
 
 
 def _after(literals: str, kept: str, secret: str, example: str, sample: str = _SAMPLE) -> Shape:
-    pattern = re.compile(f"(?:{kept})(?P<secret>{secret})")
+    pattern = f"(?:{kept})(?P<secret>{secret})"
     return Shape(tuple(literals.split("|")), pattern, example, sample)
 
 
@@ -277,7 +286,7 @@ _USER = rf"(?P<quote>{QUOTE})?[^\s:'\"]{{0,128}}:(?!//)"
 
 
 def _argument(literals: str, pattern: str, kind: Kind, example: str) -> Argument:
-    return Argument(tuple(literals.split("|")), re.compile(pattern), kind, example)
+    return Argument(tuple(literals.split("|")), pattern, kind, example)
 
 
 def _flag(command: str, flag: str) -> str:

@@ -192,7 +192,7 @@ def _quick_reader(row: Format, stamp_at: int, separator: bytes) -> Reader:
     """A short cut for Ray's own formats, whose prefix is `asctime` and then text that recurs.
 
     Three slices and three look-ups take a third of the time of the pattern, which still reads
-    every second and every prefix that is new.
+    every prefix that is new. A new second must have the separators of `asctime`.
     """
     read_by_pattern = _reader(row)
     fraction_at, rest_at = stamp_at + 19, stamp_at + 23
@@ -204,10 +204,11 @@ def _quick_reader(row: Format, stamp_at: int, separator: bytes) -> Reader:
         if end < width:  # Only a line with no message can do without the space.
             return read_by_pattern(line, offset, clock) if line.endswith(last) else None
         fields = known_prefixes.get(line[rest_at:end])
-        second = clock.get(line[stamp_at:fraction_at])
         fraction = MILLISECONDS.get(line[fraction_at:rest_at])
-        if fields and second and fraction is not None:
-            return Record(offset, second + fraction, fields, line[end:])
+        if fields and fraction is not None:
+            stamp = line[stamp_at:fraction_at]
+            if second := clock.get(stamp) or (stamp[4::3] == b"-- ::" and clock[stamp]):
+                return Record(offset, second + fraction, fields, line[end:])
         record = read_by_pattern(line, offset, clock)
         if record and rest_at < end == len(line) - len(record.body):
             if len(known_prefixes) >= 2048:

@@ -10,7 +10,7 @@ from raylog_otel.parse.json_lines import json_reader
 from raylog_otel.parse.recurring import for_recurring_text
 from raylog_otel.parse.search import matching_lines
 from raylog_otel.parse.timestamps import Clock
-from tests.support.stages import JOB, NODE, WORKER, WRITTEN
+from tests.support.stages import JOB, NODE, OUT, WORKER, WRITTEN
 
 LINE = {"asctime": "2026-12-25 10:16:01,154", "levelname": "INFO", "message": "step done"}
 CONTEXT = {"filename": "a.py", "lineno": 8, "job_id": JOB, "worker_id": WORKER, "node_id": NODE}
@@ -81,3 +81,15 @@ def test_only_a_short_text_is_remembered(length, calls):
     note("x" * length)
 
     assert len(seen) == calls
+
+
+@pytest.mark.parametrize(
+    ("stamp", "is_parsed"),
+    [("2026-12-25 10:16:02", True), ("2026/12/25 10:16:02", False), ("2026-12-45 10:16:02", False)],
+)
+def test_a_known_prefix_of_rays_still_needs_a_stamp_of_rays(stages, stamp, is_parsed):
+    lines = [f"{each},154\tINFO a.py:8 -- done\n" for each in ("2026-12-25 10:16:01", stamp)]
+
+    records = stages().write(OUT, "".join(lines)).read(OUT)
+
+    assert (records[1].body == "done") is is_parsed

@@ -248,7 +248,9 @@ class Session:
             if written > horizon:
                 stamps = partial(self._pipeline.stamps, chunk.log, data, written)
                 # A look at the end spares most chunks a look at each line.
-                last = list(stamps(_line_start(data, max(start, end - _PEEK_BYTES)), end))
+                near_end = _line_start(data, max(start, end - _PEEK_BYTES))
+                last_line = max(data.rfind(b"\n", near_end, end - 1) + 1, near_end)
+                last = list(stamps(last_line, end)) or list(stamps(near_end, end))
                 if not last or last[-1][1] > horizon:
                     index = None
                     for index, time_ns in stamps(_line_start(data, start or 1), end):
