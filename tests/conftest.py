@@ -15,7 +15,7 @@ pytest_plugins = ["tests.support.needs", "tests.support.reading", "tests.support
 
 # Settings of the developer's own shell, which would send test records elsewhere or retag them.
 _FOREIGN = ("OTEL_", "RAYLOG_OTEL_", "RAY_", "TPU_", "KUBERNETES_", "DD_", "GOOGLE_", "GCLOUD_")
-_FOREIGN += ("CLOUDSDK_",)
+_FOREIGN += ("CLOUDSDK_", "COLUMNS")
 
 
 def pytest_addoption(parser):
