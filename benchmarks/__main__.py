@@ -14,7 +14,7 @@ from benchmarks import chart, shippers
 from benchmarks.harness import Bench
 from benchmarks.meter import Failed
 from benchmarks.results import Result, table
-from benchmarks.scenarios import backlog, hooked, live, scale_out
+from benchmarks.scenarios import backlog, history, hooked, live, scale_out
 
 SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
@@ -22,6 +22,7 @@ SCENARIOS = {
         *(backlog.backlog, backlog.replay, backlog.tenfold, backlog.slow_backend),
         *(live.quiet, live.steady, live.latency, live.flood),
         *(hooked.hooked, scale_out.outage, scale_out.gateway),
+        history.finished_files,
     )
 }
 
@@ -69,7 +70,7 @@ def main() -> int:
 
 
 def _arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:14}{scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    listing = "\n".join(f"  {name:16}{scenario.__doc__}" for name, scenario in SCENARIOS.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measures raylog-otel beside its peers. Exits with 1 if it loses a record.",

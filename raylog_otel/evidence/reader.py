@@ -55,10 +55,9 @@ class EvidenceReader:
         self._index.notice(log)
         # A worker's core log only names its node, which matters only where there are two.
         if not (log.kind is Kind.CORE and not log.job_id) and ownership_facts.reader_for(log):
-            cursor = _Cursor(log)
             if not _is_head_only(log):
-                self._cursors.setdefault(path, cursor)
-            elif not self._is_settled(log) and self._read(path, cursor):
+                self._cursors.setdefault(path, _Cursor(log))
+            elif not self._is_settled(log) and self._read(path, cursor := _Cursor(log)):
                 self._cursors[path] = cursor
 
     def prepare(self, log: LogInfo, chunk: Chunk, nodes: SessionNodes, now: float) -> None:
@@ -113,8 +112,11 @@ class EvidenceReader:
         try:
             status = os.stat(path)
             if (status.st_ino, status.st_size) != (cursor.inode, cursor.offset):
-                with open(path, "rb", opener=without_blocking) as file:
-                    self._read_on(file.fileno(), cursor, status)
+                descriptor = without_blocking(path, os.O_RDONLY)
+                try:
+                    self._read_on(descriptor, cursor, status)
+                finally:
+                    os.close(descriptor)
         except OSError:
             return False  # Moved or gone. Shipping reports a file that cannot be read.
         if _is_head_only(log) or log.kind is Kind.DRIVER:

@@ -51,6 +51,8 @@ class LogPaths:
         return bool(part and not self.excludes(path, part))
 
     def excludes(self, path: str, part: Part) -> bool:
+        if not self._exclude:
+            return False
         names = _names(path, part)
         names += [os.path.basename(name) for name in names]
         return any(fnmatchcase(name, pattern) for pattern in self._exclude for name in names)

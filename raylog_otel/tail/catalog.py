@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter
 from stat import S_ISREG
 
@@ -81,9 +82,9 @@ class NumberedFiles:
         self._saved, self._inherited = saved, inherited
         self._descriptors, self._tracker = descriptors, tracker
         self._own_logs: dict[str, dict[str, int]] = defaultdict(dict)  # By X: names, and their N.
-        for name in filter(os.path.isabs, (*saved, *inherited)):
+        for name in chain(saved, inherited):
             stem, _, number = name.rpartition(".")
-            if number.isdecimal():
+            if number.isdecimal() and os.path.isabs(name):
                 self._own_logs[stem][name] = int(number)
 
     def assign(self, stem: str, places: dict[str, Place]) -> Iterator[tuple[str, Place]]:
@@ -196,9 +197,9 @@ class Catalog:
         new = {path: why for paths in self._unreadable.values() for path, why in paths.items()}
         return new | self.errors.by_path()
 
-    def note(self, changes: Changes) -> set[Log]:
+    def note(self, changes: Changes, now: float) -> set[Log]:
         """Returns the logs that gained or lost a path."""
-        touched = set()
+        touched, finished = set(), []
         numbered: dict[str, dict[str, Place]] = defaultdict(dict)
         while self._postponed:
             changes = self._postponed.popitem()[1] | changes
@@ -211,8 +212,11 @@ class Catalog:
                 place = Place(path, part.age, root.inode)
                 if part.log != given and os.path.isabs(part.log):
                     numbered[part.log][given] = place
+                elif file := self._finished_at(part.log, place):
+                    finished.append(file)
                 else:
                     touched.add(self._add(part.log, place))
+        self._tracker.resume(finished, now)
         for stem in sorted(numbered):  # `X.0` must be known as a log before `X.0.1` is judged.
             folder = os.path.dirname(stem)
             try:
@@ -245,7 +249,8 @@ class Catalog:
         self.unsettled.update(
             log
             for log in self.logs.values()
-            if log.files and log.files[-1].home in homes and log.files[-1].inode not in ignored
+            if log.files and not log.files[-1].path
+            if log.files[-1].home in homes and log.files[-1].inode not in ignored
             if not os.path.isabs(log.name) or log.name.startswith(prefixes)
         )
 
@@ -272,7 +277,7 @@ class Catalog:
         if self.unsettled and now >= self._next_scan:
             self._next_scan = now + self._discovery.entries * _SCAN_PAUSE_S
             for _ in range(_SCANS_A_ROUND):
-                for log in self.note(self._discovery.full_scan(now)):
+                for log in self.note(self._discovery.full_scan(now), now):
                     findings.pop(log, None)
                 settled += self._match_all(findings, now)
                 if not self.unsettled:
@@ -298,6 +303,24 @@ class Catalog:
     def forget_if_empty(self, log: Log) -> None:
         if not log.files and log not in self._unclaimed:
             del self.logs[log.name]
+
+    def _finished_at(self, name: str, place: Place) -> File | None:
+        """Gives a saved file its path, if it is finished and just as it was saved.
+
+        Most files are so at a restart, and matching them would cost three times as much.
+        """
+        log = self.logs.get(name)
+        if not log or len(log.files) != 1 or log.assumed or name in self._inherited:
+            return None
+        [file] = log.files
+        is_in_place = (file.age, file.home) == (place.age, place.home)
+        if file.path or file.gone or file.done < file.size or not is_in_place:
+            return None
+        with suppress(OSError):
+            if file.looks_like(disk.lstat(place.path)):
+                file.path, file.home, self._log_at[place.path] = place.path, place.home, log
+                return file
+        return None
 
     def _add(self, name: str, place: Place) -> Log:
         log = self._log_at[place.path] = self._log_named(name)

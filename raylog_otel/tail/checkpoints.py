@@ -19,6 +19,8 @@ from os.path import isabs
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from raylog_otel.tail import disk
 from raylog_otel.tail.discovery import PendingFolder
 from raylog_otel.tail.files import File, Log
@@ -32,7 +34,6 @@ _COLUMNS = attrgetter(
     "age", "home", "inode", "size", "mtime", "fingerprint", "done", "done_state", "ended"
 )
 _TYPES = [int, int, int, int, int, int, int, str, bool]
-_from_json = json.JSONDecoder().decode
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -170,6 +171,7 @@ def read(folder: Path) -> tuple[dict[str, Log], str]:
                 try:
                     log = _log(line)
                     log.assumed, log.rejected, is_marked = is_assumed(log.name), is_marked, False
+                    logs.pop(log.name, None)  # Or an outdated row's copy of the name would stay.
                     logs[log.name] = log
                 except (ValueError, TypeError):
                     damaged += 1
@@ -219,7 +221,10 @@ def _row(log: Log) -> str:
 
 
 def _log(line: bytes) -> Log:
-    name, *rows = _from_json(line.decode())
+    try:
+        name, *rows = orjson.loads(line)
+    except ValueError:  # It refuses the escapes of a name that is not UTF-8.
+        name, *rows = json.loads(line.decode())
     if not isinstance(name, str):
         raise TypeError(name)
     log = Log(name)
@@ -231,6 +236,7 @@ def _file(log: Log, row: list[Any]) -> File:
     age, home, inode, size, mtime, fingerprint, done, parser_state, ended = row
     if list(map(type, row)) != _TYPES or not 0 <= done <= size < 1 << 63:
         raise ValueError(row)
+    size = done if done == size else size  # One object for both.
     return File(
         log,
         "",

@@ -21,8 +21,8 @@ _DORMANT_STATS_PER_S = 1000
 class _RoundRobin:
     """Goes round its files, latest first, at a given rate."""
 
-    def __init__(self) -> None:
-        self.files: OrderedDict[File, None] = OrderedDict()
+    def __init__(self, files: dict[File, None]) -> None:
+        self.files = files
         self._rest: list[File] = []
         self._credit = 0.0
 
@@ -45,7 +45,9 @@ class Polling:
         self.next_tick = -math.inf
         self._last_tick = -math.inf
         self._active: OrderedDict[File, float] = OrderedDict()  # When each last grew.
-        self._recent, self._quiet, self._dormant = _RoundRobin(), _RoundRobin(), _RoundRobin()
+        # Only an OrderedDict gives up its oldest key cheaply, but it takes twice the memory.
+        self._recent, self._quiet = _RoundRobin(OrderedDict()), _RoundRobin(OrderedDict())
+        self._dormant = _RoundRobin({})
 
     def __iter__(self) -> Iterator[File]:
         for files in (self._active, self._recent.files, self._quiet.files, self._dormant.files):
@@ -107,5 +109,5 @@ class Polling:
             group.files[file] = None
             if len(group.files) <= most:
                 return
-            file, _ = group.files.popitem(last=False)
+            del group.files[file := next(iter(group.files))]
         self._dormant.files[file] = None

@@ -56,11 +56,11 @@ class Tailer:
         catalog = self._catalog
         if thorough or not self._started:
             self._discovery.invalidate()
-            catalog.note(self._discovery.full_scan(now))
             catalog.poll(self._polling)
+            catalog.note(self._discovery.full_scan(now), now)
             catalog.hurry()
         else:
-            catalog.note(self._discovery.quick_scan(now))
+            catalog.note(self._discovery.quick_scan(now), now)
         catalog.poll(self._polling.due(now))
         self._started = True
         catalog.note_missing()

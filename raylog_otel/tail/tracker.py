@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from itertools import pairwise
+from operator import attrgetter
 
 from raylog_otel.tail import disk, files
 from raylog_otel.tail.files import File, Log, Loss
@@ -47,6 +48,11 @@ class Tracker:
                 with suppress(OSError):  # Reading it will meet the same error, and deal with it.
                     self._descriptors.hold(file)
         self._tidy(log)
+
+    def resume(self, finished: list[File], now: float) -> None:
+        """For saved files that were found unchanged, with nothing left to send."""
+        for file in sorted(finished, key=attrgetter("mtime")):
+            self._start_polling(file, now)
 
     def acknowledge(self, advance: Advance) -> None:
         for file, offset in advance.offsets:

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from raylog_otel.tail import catalog
 from raylog_otel.tail.checkpoints import OffsetsInUse
 from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tailer import Tailer
@@ -121,6 +122,23 @@ def test_a_tailer_without_an_offsets_folder_holds_and_writes_nothing(tmp_path):
     tailer.save(0)
     tailer.close()
     assert (os.listdir(tmp_path), tailer.state_trouble) == (["a.out"], "")
+
+
+def test_a_restart_matches_only_what_changed_and_still_follows_the_rest(rig, monkeypatch):
+    for name in ("same.out", "not utf-8 \udcff.out", "grown.out"):
+        rig.write(name, "before\n")
+    rig.flush()
+    rig.stop()
+    rig.write("grown.out", "meanwhile\n")
+    matched, match = set(), catalog.match
+    monkeypatch.setattr(
+        catalog, "match", lambda log, *rest: matched.add(log.name) or match(log, *rest)
+    )
+    rig.start().run()
+    assert matched == {"grown.out"}
+    rig.write("same.out", "after\n")
+    rig.run()
+    assert rig.bodies() == ["before"] * 3 + ["meanwhile", "after"]
 
 
 def test_state_is_private_to_its_user(rig):

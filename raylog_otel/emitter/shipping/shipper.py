@@ -57,14 +57,15 @@ class Shipper:
         `inherit` names earlier sessions' offset folders, for files that outlive a session.
         Where nothing writes any more (`live` is False), no record waits for its end.
         """
-        tailer = Tailer(
-            pipeline.folders,
-            pipeline.identify,
-            offsets_dir,
-            self._descriptors,
-            wake=self._wake if live else None,
-            inherit=inherit,
-        )
+        with _gc_paused():
+            tailer = Tailer(
+                pipeline.folders,
+                pipeline.identify,
+                offsets_dir,
+                self._descriptors,
+                wake=self._wake if live else None,
+                inherit=inherit,
+            )
         self._sessions.append(Session(pipeline, tailer, self._outbox, live))
         return self._sessions[-1]
 
@@ -84,7 +85,8 @@ class Shipper:
         """Takes monotonic time. Returns the seconds until the next step, unless woken sooner."""
         self._outbox.collect()
         for session in self._sessions:
-            session.refresh(now)
+            with _gc_paused():
+                session.refresh(now)
             session.tailer.save(now)
         self._outbox.pack_own()
         for session in self._sessions:
@@ -167,7 +169,10 @@ def share_heap_among_threads() -> None:
 
 @contextmanager
 def _gc_paused() -> Iterator[None]:
-    """For a round, whose records all die with it: looking for cycles among them took 5% of it."""
+    """For a round, whose records all die with it: looking for cycles among them took 5% of it.
+
+    And for taking in files, whose objects all stay.
+    """
     gc.disable()
     try:
         yield
