@@ -15,7 +15,8 @@ from raylog_otel.parse.timestamps import Clock
 from raylog_otel.records import ERROR, INFO, SECOND, Chunk, Record
 
 _SLACK = 2 * SECOND
-_WRITE_GAP_S = 0.05
+_WRITE_GAP_S = 0.5  # On a busy node a process can lose the CPU between its two writes.
+_LONGEST_HOLD_S = 1.0
 
 Position = tuple[int, int]
 """The offset of a message in the `app` log, and how many lines have been paired with it."""
@@ -33,8 +34,11 @@ class Copies:
     ends_in_other: bool = False
 
     def may_grow(self, chunk: Chunk) -> bool:
-        """A print reaches stdout a moment before the `app` log."""
-        is_fresh = max(chunk.quiet_s, chunk.held_s) < _WRITE_GAP_S
+        """A print reaches stdout a moment before the `app` log.
+
+        A chunk that was held for one print may end in the next by now, so it can be held again.
+        """
+        is_fresh = chunk.quiet_s < _WRITE_GAP_S and chunk.held_s < _LONGEST_HOLD_S
         return self.ends_in_other and is_fresh and not (chunk.final or chunk.more)
 
     def take(self, data: bytes, frames: Frames, state: ParserState) -> set[int]:

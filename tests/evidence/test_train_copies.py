@@ -171,6 +171,26 @@ def test_a_print_that_is_read_before_train_has_logged_it_waits_for_that(stages):
     assert session.dropped == {"copy": 1}
 
 
+def test_a_print_that_is_caught_halfway_at_each_look_is_still_shipped_once(stages):
+    session = stages(live=True)
+    rank = Rank(session)
+    rank.log("group is up")
+    for number in range(3):
+        session.write(OUT, f"step {number}\n")
+        assert session.read(OUT, final=False, held_s=number * 0.1) == []
+        rank.log(f"step {number}")
+
+    assert session.read(OUT, final=False, held_s=0.3) == []
+    assert session.dropped == {"copy": 3}
+
+
+def test_a_line_that_train_never_logs_is_held_for_a_second_at_most(stages):
+    session = stages(live=True)
+    Rank(session).log("group is up")
+
+    assert bodies(session.write(OUT, "from C\n").read(OUT, final=False, held_s=1)) == {"from C": 1}
+
+
 def test_a_print_is_treated_as_it_is_on_stdout(stages):
     session = stages(min_level="warning")
     rank = Rank(session)
