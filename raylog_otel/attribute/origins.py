@@ -3,6 +3,7 @@
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.knowledge import origins
 from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.parse import prefixes
 from raylog_otel.parse.fields import adding
 from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.parse.state import ParserState
@@ -33,5 +34,6 @@ def mark_rays_lines(log: LogInfo, data: bytes, records: list[Record]) -> None:
     if log.kind not in (Kind.WORKER, Kind.DRIVER):
         return
     for record in map(records.__getitem__, _SEARCH.indexes(data, records)):
-        if origins.RAYS_LINE.match(data, record.offset):
+        is_rays, start = origins.RAYS_LINE.match, record.offset
+        if is_rays(data, start) or is_rays(data, prefixes.text_start(data, start)):
             record.fields = adding(record.fields, Attr.ORIGIN, Origin.RAY)

@@ -90,6 +90,15 @@ is_echo = _behind(PREFIXES, messages.ECHO).match
 _MAYBE_ECHO = _behind((row for row in PREFIXES if row is not PROCESS), messages.UNCOLOURED_ECHO)
 
 
+_STACK = re.compile(f"{_any_of(PREFIXES, IN_VLLM_COLOURS)}{{0,{_MAX_STACKED}}}".encode())
+
+
+def text_start(data: bytes, start: int) -> int:
+    """Where a line, with its colours, goes on after its prefixes."""
+    found = _STACK.match(data, start)
+    return found.end() if found else start
+
+
 def echoed_pid(data: bytes, start: int = 0) -> int | None:
     """The pid in a line that looks like an echo without colours. It is one if a worker has it."""
     found = _MAYBE_ECHO.match(data, start)

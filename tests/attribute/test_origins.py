@@ -71,8 +71,9 @@ def test_what_rays_own_actors_print_is_rays(stages, actor, origin):
         ("the (raylet) said so in worker.py:12", "user"),
     ],
 )
-def test_rays_lines_amid_a_drivers_output_are_rays(stages, line, origin):
-    session = stages().write(DRIVER, f"before\n{line}\nafter\n")
+@pytest.mark.parametrize("prefix", ["", "[default0]:", "\x1b[1;36m(EngineCore pid=5)\x1b[0;0m "])
+def test_rays_lines_amid_a_drivers_output_are_rays(stages, prefix, line, origin):
+    session = stages().write(DRIVER, f"before\n{prefix}{line}\nafter\n")
 
     assert origins(session.read(DRIVER)) == ["user", origin, "user"]
 
