@@ -1,6 +1,6 @@
-"""Measures what a real two-node cluster sends with default settings, and how it asks the GCS.
+"""Measures what a real two-node cluster sends, and how it asks the GCS.
 
-    python -m benchmarks.volume [--idle-minutes 5] [--jobs 100] [--burst 500]
+    python -m benchmarks.volume [--profile lean] [--idle-minutes 5] [--jobs 100] [--burst 500]
 
 It needs the namespaces of the end-to-end tests.
 """
@@ -32,14 +32,14 @@ SHORT_JOB = """
 """
 
 
-def wire_bytes(cluster):
-    total = 0
+def totals(cluster):
+    """The bytes on the wire so far, and the records that the lean profile has left out."""
+    counts = Counter()
     for node in cluster.nodes.values():
         node.container.run("raylog-otel", "flush")
-        total += json.loads(node.container.run("raylog-otel", "status", "--json").stdout)[
-            "wire_bytes"
-        ]
-    return total
+        status = json.loads(node.container.run("raylog-otel", "status", "--json").stdout)
+        counts.update(status["dropped_by_reason"], wire_bytes=status["wire_bytes"])
+    return counts
 
 
 def watch_children(cluster, peaks, done):
@@ -52,11 +52,11 @@ def watch_children(cluster, peaks, done):
 
 @contextmanager
 def measured(cluster, title):
-    wire, first, began = wire_bytes(cluster), len(cluster.receiver.records), time.monotonic()
+    before, first, began = totals(cluster), len(cluster.receiver.records), time.monotonic()
     peaks, done = {}, threading.Event()
     threading.Thread(target=watch_children, args=(cluster, peaks, done), daemon=True).start()
     yield
-    wire = wire_bytes(cluster) - wire
+    counts = totals(cluster) - before
     done.set()
     records = cluster.receiver.records[first:]
     sources = Counter(record.attributes["log_source"] for record in records)
@@ -65,7 +65,8 @@ def measured(cluster, title):
         f"{title}, {time.monotonic() - began:.0f} s:",
         f"{len(records):,} records {dict(sources.most_common())}",
         f"{sum(len(record.body.encode()) for record in records):,} bytes of bodies",
-        f"{wire:,} bytes on the wire",
+        f"{len(records) + counts['routine']:,} records with the full profile",
+        f"{counts['wire_bytes']:,} bytes on the wire",
         f"{sum('submission_id' in each.resource for each in owned):,} of {len(owned):,} "
         "worker and driver records name a submission",
         f"{len(peaks)} children asked the GCS, of up to {max(peaks.values(), default=0) >> 20} MiB",
@@ -79,11 +80,13 @@ def main():
     parser.add_argument("--idle-minutes", type=float, default=5)
     parser.add_argument("--jobs", type=int, default=100)
     parser.add_argument("--burst", type=int, default=500)
+    parser.add_argument("--profile", choices=("full", "lean"), default="lean")
     args = parser.parse_args()
+    settings = {"RAYLOG_OTEL_PROFILE": args.profile}
     with (
         tempfile.TemporaryDirectory() as folder,
         Receiver() as receiver,
-        Cluster(Ray.named("newest"), Path(folder), receiver) as cluster,
+        Cluster(Ray.named("newest"), Path(folder), receiver, settings) as cluster,
     ):
         cluster.add_wheel("tinypkg")
         cluster.start_head()

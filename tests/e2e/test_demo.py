@@ -44,7 +44,7 @@ def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark)
     assert len(backend.events("ray.job_failed")) == 2
     assert "from 2 nodes" in result.stdout
     _, jobs, install, memory = result.stdout.split("$ raylog-otel ")
-    assert re.search(r"^memory-hog .* FAILED .* oom +out of memory", jobs, re.MULTILINE)
+    assert re.search(r"^memory-hog .* FAILED .*\s+oom +out of memory", jobs, re.MULTILINE)
     assert "broken-install failed (install): does-not-exist could not be installed" in install
     assert re.search(r"memory-hog failed \(oom\): .* Ray killed load_dataset", memory)
     until(lambda: not processes(mark))
