@@ -70,6 +70,8 @@ def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, session_start: i
     if owner.application:
         if state.deployer and not owner.job_id:
             owner = _with_ids(owner, of_job(state.deployer, index))
+        if owner.job_id != state.deployer:
+            state.submission_id = ""  # It was another job's, such as the one that started Serve.
         state.deployer = owner.job_id
     if owner.submission_id:
         state.submission_id = owner.submission_id if not log.submission_id else ""
