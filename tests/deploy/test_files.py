@@ -90,7 +90,8 @@ def test_a_pod_is_left_with_kuberays_own_probes(manifest):
 def test_an_example_names_only_variables_that_are_safe_and_known(name):
     known = {hook.PYTHON_VARIABLE, *(option.variable for option in OPTIONS)}
     assert set(re.findall(r"RAYLOG_OTEL_\w+", examples.text(name))) <= known
-    assert "OTEL_EXPORTER_OTLP_HEADERS" not in examples.text(name)
+    # Ray aborts on a key in the general variable, so an example may only read it.
+    assert not re.search(r'(?<!\.get\(")OTEL_EXPORTER_OTLP_HEADERS', examples.text(name))
 
 
 @pytest.mark.parametrize("name", FILES)
