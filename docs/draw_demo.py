@@ -27,6 +27,7 @@ STYLES = {
 def run_demo() -> str:
     reader, writer = pty.openpty()
     command = [sys.executable, "-m", "raylog_otel", "demo"]
+    os.environ["COLUMNS"] = str(COLUMNS)
     output = b""
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
     with subprocess.Popen(command, stdout=writer, env=env) as demo:
