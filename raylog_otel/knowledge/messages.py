@@ -80,6 +80,7 @@ HEAD_RESOURCE = b"node:__internal_head__"
 _RAYLET_SAYS = r'^(?:\W?\[[^\]\n]{1,80}\] \(raylet\) \S{1,80} |\{"asctime":.{1,80}?"message": ?")'
 RAYLET_SHUTTING_DOWN = _compile(rf"{_RAYLET_SAYS}Raylet graceful shutdown triggered", re.M)
 RAYLET_ASKED_TO_DRAIN = _compile(rf"{_RAYLET_SAYS}Drain raylet RPC has received", re.M)
+NODE_REGISTERED_WORDS = ("Registering node", "Registering new node")
 NODE_REGISTERED = _compile(r"Registering (?:new )?node\b.{0,500}?\bnode_id=([0-9a-f]+)")
 NODE_DEAD = _compile(r"The node with node id: .{0,1000}? marked dead")
 TPU_ZONE = _compile(rf"\(currently UTC ({UTC_OFFSET})\)")

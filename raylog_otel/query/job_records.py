@@ -23,7 +23,7 @@ _DRIVER_LINES, _ERRORS, _LINES_OF_A_WORKER, _CLUSTER_LINES = 1000, 2000, 12, 200
 _MOST_NODES = 20
 _BEFORE_THE_END, _LINES_AFTER = 40 * MINUTE, 3 * MINUTE
 _OF_THE_GCS = (
-    *("Registering node", "Registering new node", messages.KILLED_FOR_MEMORY),
+    *(*messages.NODE_REGISTERED_WORDS, messages.KILLED_FOR_MEMORY),
     *(waiting.ACTOR_WORDS, messages.ACTOR_PLACED),
 )
 _PRINTED_FILES = Match(Attr.FILE, ("worker-", "ray-train-app-"), prefix=True)
