@@ -27,9 +27,8 @@ STYLES = {
 def run_demo() -> str:
     reader, writer = pty.openpty()
     command = [sys.executable, "-m", "raylog_otel", "demo"]
-    os.environ["COLUMNS"] = str(COLUMNS)
     output = b""
-    env = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
+    env = {**os.environ, "TERM": "xterm", "NO_COLOR": "", "COLUMNS": str(COLUMNS)}
     with subprocess.Popen(command, stdout=writer, env=env) as demo:
         os.close(writer)
         with suppress(OSError):  # How a terminal says that its last writer has gone.
