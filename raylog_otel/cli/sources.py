@@ -1,7 +1,6 @@
-"""What `why`, `logs` and `jobs` share: where the records come from, and how that can fail."""
+"""What the read commands share: where the records come from, and how that can fail."""
 
 import argparse
-import itertools
 import logging
 import os
 import re
@@ -11,33 +10,21 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from raylog_otel import config
-from raylog_otel.cli import terminal
+from raylog_otel.cli import backend_source, terminal
+from raylog_otel.cli.backend_source import FROM_VARIABLE, HEADERS_VARIABLE
 from raylog_otel.config import SettingError, clean
 from raylog_otel.diagnose.job import Job
-from raylog_otel.export import settings as export_settings
-from raylog_otel.export.settings import ExportSettings
-from raylog_otel.query.backends import vendors
 from raylog_otel.query.backends.errors import NoCredentials
 from raylog_otel.query.catalog import NoSuchJob
 from raylog_otel.query.store import Match, Query, Store, StoreError
 from raylog_otel.records import SECOND, rfc3339
-from raylog_otel.schema import DEFAULT_SERVICE, Tag
-
-if TYPE_CHECKING:
-    from raylog_otel.query.backends.backend import Backend
+from raylog_otel.schema import Tag
 
 NO_SUCH_JOB, UNREADABLE = 1, 3
-FROM_VARIABLE, HEADERS_VARIABLE = "RAYLOG_OTEL_FROM", "RAYLOG_OTEL_FROM_HEADERS"
-API_VARIABLE = "RAYLOG_OTEL_FROM_API"
 
-# Of the emitter's settings, those that say where files are and what is secret in them.
-_KEPT = ("SESSION_DIR", "TPU_LOG_DIR", "STATE_DIR", "INCLUDE", "MASK", "MASK_PATTERN")
 _RULES = next(option for option in config.OPTIONS if option.name == "rules")
-_API_PATH = re.compile(r"/(?:loki/api|otlp|select|insert)(?:/.*)?$|/+$")
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST_CHOICES = 20
 
@@ -102,15 +89,15 @@ def rules_file(args: argparse.Namespace) -> Path | None:
 
 def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Query) -> int:
     """Runs a command on the store that its flags name. Returns its exit code."""
-    backend = _backend(args)
-    vendor = vendors.named_by(backend, _host(backend))
+    backend = backend_source.chosen(args)
+    vendor = backend_source.vendor_of(backend)
     if args.paste:
         if not vendor:
             raise SettingError("--paste needs --from datadog or --from cloud-logging")
         return _paste(args, vendor, to_paste)
     logging.basicConfig(format="raylog-otel: %(message)s")
     try:
-        remote = _open_backend(backend, vendor, args) if backend else None
+        remote = backend_source.open_store(backend, vendor, args) if backend else None
         store = remote or _open_folders(args)
         try:
             tell(store)
@@ -168,123 +155,15 @@ def identity(job: Job) -> dict[str, object]:
     }
 
 
-def _backend(args: argparse.Namespace) -> str:
-    has_folders = args.session_dir or args.tpu_log_dir
-    if args.backend is None:
-        return "" if has_folders else clean(os.environ.get(FROM_VARIABLE, ""))
-    if has_folders:
-        raise SettingError("give folders or --from, not both")
-    if not clean(args.backend):
-        raise SettingError("--from is empty: give a URL such as http://victorialogs:9428")
-    return clean(args.backend)
-
-
-def _host(url: str) -> str:
-    with suppress(ValueError):
-        return urlsplit(url).hostname or ""
-    return ""
-
-
-def _service() -> str:
-    return clean(os.environ.get("OTEL_SERVICE_NAME", "")) or DEFAULT_SERVICE
-
-
 def _paste(args: argparse.Namespace, vendor: str | None, query: Query) -> int:
-    from raylog_otel.query.backends import cloud_logging, datadog
-
-    query = replace(of_cluster(query, args.cluster), since=args.since)
-    if vendor == vendors.DATADOG:
-        written, where = datadog.to_paste(query, _service()), "Datadog's Log Explorer"
-        where += ", and set the time range there" if query.since else ""
-        where += "; it cannot search by a regular expression" if query.pattern else ""
-    else:
-        written, where = cloud_logging.to_paste(query), "Cloud Logging's Logs Explorer"
-    terminal.notice(f"paste this into {where}")
-    as_json = terminal.as_json({"backend": vendor, "query": written})
-    print(as_json if args.json else terminal.plain(written))
+    backend_source.paste(args, vendor, replace(of_cluster(query, args.cluster), since=args.since))
     return 0
 
 
 def _open_folders(args: argparse.Namespace) -> Store:
-    from raylog_otel.node import exec_folders
-    from raylog_otel.query.folders import Folders
+    from raylog_otel.cli import folder_source  # It imports the whole pipeline.
 
-    if args.header:
-        raise SettingError("--header is for a backend: add --from URL")
-    if len(args.tpu_log_dir) > max(len(args.session_dir), 1):
-        raise SettingError("give at most one --tpu-log-dir for each --session-dir")
-    if not (args.session_dir or args.tpu_log_dir or os.getenv(config.PREFIX + "SESSION_DIR")):
-        job = (args.job or "") if "job" in args else None
-        args.session_dir = list(map(str, exec_folders.to_read(job)))
-    names = ("MASK", "MASK_PATTERN") if len(args.session_dir) > 1 else _KEPT
-    environ = {config.PREFIX + name: os.environ.get(config.PREFIX + name, "") for name in names}
-    pairs = itertools.zip_longest(args.session_dir or [""], args.tpu_log_dir, fillvalue="")
-    flags = [
-        {
-            "once": ["true"],
-            "session_dir": [session] * bool(session),
-            "tpu_log_dir": [tpu] * bool(tpu),
-        }
-        for session, tpu in pairs
-    ]
-    rules = rules_file(args)
-    folders = [replace(config.load(environ, each), rules=rules) for each in flags]
-    return Folders(
-        folders, terminal.ProgressBar(f"reading {terminal.counted(len(folders), 'folder')}").show
-    )
-
-
-def _open_backend(typed: str, vendor: str | None, args: argparse.Namespace) -> "Backend":
-    from raylog_otel.query.backends import cloud_logging, datadog
-    from raylog_otel.query.backends.backend import Backend, recognise
-    from raylog_otel.query.backends.client import Client
-    from raylog_otel.query.backends.google_login import GoogleClient
-
-    headers: dict[str, str] = {}
-    for header in args.header:
-        headers |= export_settings.parse_header_line(clean(header), "--header")
-    if vendor == vendors.DATADOG:
-        headers = datadog.with_keys(headers, os.environ)
-        settings = _vendor_settings(datadog.address(_host(typed), os.environ), headers)
-        return Backend(datadog.Datadog(datadog.DatadogClient(settings), _service()), args.since)
-    if vendor == vendors.CLOUD_LOGGING:
-        (project, *_) = parse_qs(urlsplit(typed).query).get("project", [""])
-        client = GoogleClient(_vendor_settings(cloud_logging.ADDRESS, headers), project)
-        return Backend(cloud_logging.CloudLogging(client, _service()), args.since)
-    return Backend(recognise(Client(_server_settings(typed, headers)), _service()), args.since)
-
-
-def _server_settings(typed: str, typed_headers: dict[str, str]) -> ExportSettings:
-    url = export_settings.parse_url("--from", typed)
-    url = url._replace(path=_API_PATH.sub("", url.path))
-    settings = _route_to(url)
-    with suppress(SettingError):  # The emitter's keys go along only to the emitter's own server.
-        if (sending := export_settings.load(os.environ)).url[:2] == url[:2]:
-            headers = sending.current_headers()
-            settings = replace(sending, url=url, proxy=settings.proxy, headers=headers)
-    given = dict(settings.headers)
-    if login := export_settings.basic_authorization(url):
-        given["authorization"] = login
-    given |= export_settings.parse_headers(
-        clean(os.environ.get(HEADERS_VARIABLE, "")), HEADERS_VARIABLE
-    )
-    return replace(settings, headers=given | typed_headers)
-
-
-def _vendor_settings(address: str, headers: dict[str, str]) -> ExportSettings:
-    """Without the headers in the variables, which may hold the key of another backend."""
-    address = clean(os.environ.get(API_VARIABLE, "")).rstrip("/") or address
-    url = export_settings.parse_url(API_VARIABLE, address)
-    if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
-        raise SettingError(f"{API_VARIABLE} must begin with https://, since keys are sent there")
-    return replace(_route_to(url), headers=headers)
-
-
-def _route_to(url: SplitResult) -> ExportSettings:
-    settings = ExportSettings(url=url, proxy=export_settings.proxy_for(url, os.environ))
-    with suppress(SettingError):  # A shell may have the variable, and not the emitter's file.
-        settings = replace(settings, certificate=export_settings.private_ca(os.environ))
-    return settings
+    return folder_source.open_store(args, rules_file(args))
 
 
 def _offer(error: NoSuchJob, args: argparse.Namespace) -> None:

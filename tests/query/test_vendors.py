@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from raylog_otel.cli import sources
+from raylog_otel.cli import backend_source
 from raylog_otel.config import SettingError
 from raylog_otel.query.backends import datadog as datadogs
 from raylog_otel.query.backends import google_login
@@ -180,7 +180,7 @@ def test_a_site_that_is_not_datadogs_is_refused(site):
 def test_keys_are_not_to_cross_a_network_in_clear(monkeypatch):
     monkeypatch.setenv("RAYLOG_OTEL_FROM_API", "http://example.test")
     with pytest.raises(SettingError, match="must begin with https://"):
-        sources._vendor_settings("https://example.test", {})
+        backend_source._vendor_settings("https://example.test", {})
 
 
 def test_the_application_key_has_two_names(datadog, cli, monkeypatch):
