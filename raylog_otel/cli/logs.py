@@ -12,12 +12,12 @@ from functools import partial
 from raylog_otel import config, schema
 from raylog_otel.cli import sources, terminal
 from raylog_otel.cli.terminal import CYAN, DIM, RED, YELLOW, Terminal
-from raylog_otel.knowledge import files
+from raylog_otel.query import job_output
 from raylog_otel.query.backends.dialect import literal
 from raylog_otel.query.catalog import Catalog, queries_of
-from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import ERROR, FATAL, WARN, Entry, rfc3339
-from raylog_otel.schema import Attr, Event, Origin, Source, Tag
+from raylog_otel.query.store import Query, Store
+from raylog_otel.records import Entry, rfc3339
+from raylog_otel.schema import Attr, Origin, Source, Tag
 
 _EPILOG = """\
 On a terminal, a job's records are its own output and what Ray says of its failures.
@@ -53,17 +53,6 @@ _EXACT = {
     "request_id": (Attr.REQUEST_ID, "ID", "only this request to Ray Serve"),
 }
 _WITH_USER_LINES = {Source.RUNTIME_ENV, Source.WORKER, Source.DRIVER, Source.SERVE}
-_APART_FROM_JOBS = (Source.SERVE, Source.TPU, Source.SYSTEM, Source.EVENT)
-_BAD_NEWS = (
-    Event.ENV_FAILED,
-    Event.JOB_FAILED,
-    Event.JOB_WAITING,
-    Event.OOM_KILL,
-    Event.WORKER_CRASH,
-    Event.TPU_ERROR,
-    Event.GPU_ERROR,
-)
-_DRIVER_LOGS = files.driver_log("").removesuffix(".log")
 _COLOURS = {"WARN": YELLOW, "ERROR": RED, "FATAL": RED}
 
 
@@ -95,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     def tell(store: Store) -> None:
         if args.job:
             job = Catalog(store, cluster=args.cluster).find(args.job)
-            views = _own_output(query) if hides_ray else [query]
+            views = job_output.own(query) if hides_ray else [query]
             queries = [each for view in views for each in queries_of(job, view)]
         else:
             queries = [sources.of_cluster(query, args.cluster)]
@@ -130,26 +119,6 @@ def _filters(args: argparse.Namespace) -> Query:
     return replace(query, pattern=args.grep)
 
 
-def _own_output(query: Query) -> list[Query]:
-    """Narrows a query to the user's lines, and to Ray's word of a failure or to the driver."""
-    # The first release sent no origin.
-    own = query.where_any(Match(Attr.ORIGIN, (Origin.USER, "")), Match(Attr.EVENT, _BAD_NEWS))
-    of_ray = query.where(Attr.ORIGIN, Origin.RAY, Origin.DEVICE)
-    to_driver = of_ray.where_any(Match(Attr.FILE, (_DRIVER_LOGS,), prefix=True))
-
-    def at_least(severity: int, some: Query) -> Query:
-        return replace(some, min_severity=max(query.min_severity, severity))
-
-    return [
-        own,
-        at_least(FATAL, of_ray),
-        # What Ray logs as an error inside a job's processes is harmless, or is in its output too.
-        at_least(ERROR, of_ray.where(Attr.SOURCE, *_APART_FROM_JOBS)),
-        at_least(WARN, to_driver),
-        to_driver.where(Attr.CODE_FILE, ""),  # Ray's notices are printed, not logged.
-    ]
-
-
 def _print(entries: Iterable[Entry], write: Callable[[Entry], str]) -> int:
     count = 0
     for entry in entries:
@@ -175,29 +144,9 @@ class _Lines:
 
     def _prefix(self, entry: Entry) -> str:
         job = entry.get(Tag.SUBMISSION_ID) or entry.get(Tag.JOB_ID) or "-"
-        rest = f"{job} {_writer(entry)}" if self._with_job else _writer(entry)
+        writer = job_output.writer(entry)
+        rest = f"{job} {writer}" if self._with_job else writer
         return f"{self._screen.paint(entry.place or '-', CYAN)} {self._screen.paint(rest, DIM)}"
-
-
-def _writer(entry: Entry) -> str:
-    """In the user's terms where there are any, and otherwise the process or the file."""
-    get, source = entry.get, entry.get(Attr.SOURCE)
-    is_rays = get(Attr.ORIGIN) == Origin.RAY
-    replica = get(Attr.REPLICA) and f"{get(Attr.DEPLOYMENT)}/{get(Attr.REPLICA)}"
-    roles = {
-        "trial": get(Attr.TRIAL),
-        "replica": replica,
-        "rank": get(Attr.RANK),
-        "local rank": "" if get(Attr.RANK) else get(Attr.LOCAL_RANK),
-    }
-    if said := " ".join(f"{role} {name}" for role, name in roles.items() if name):
-        return f"{Origin.RAY} on {said}" if is_rays else said
-    if get(Attr.PID) and source in (Source.WORKER, Source.TPU, Source.DRIVER):
-        names = Attr.PROCESS_TITLE, Attr.OPERATOR, Attr.ACTOR, Attr.TASK
-        return f"{next(filter(None, map(get, names)), source)}[{get(Attr.PID)}]"
-    if source in (Source.DRIVER, Source.EVENT) and is_rays:
-        return Origin.RAY
-    return source if source == Source.DRIVER else get(Attr.FILE) or source
 
 
 def _as_json(entry: Entry) -> str:
