@@ -24,8 +24,12 @@ test: environments components
 	OLDEST_RAY_PYTHON=.venv-oldest/bin/python $(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 # For example: make bench FLUENT_BIT=/opt/fluent-bit/bin/fluent-bit ARGS=backlog
-bench: .venv/has-ray .venv/has-bench $(if $(shell command -v go),peers .cache/bin/victoria-logs)
+bench: .venv/has-ray .venv/has-bench .cache/first-release
+bench: $(if $(shell command -v go),peers .cache/bin/victoria-logs)
 	@$(BIN)/python -m benchmarks $(if $(FLUENT_BIT),--fluent-bit '$(FLUENT_BIT)') $(ARGS)
+
+.cache/first-release:
+	mkdir -p $@.new && git archive c15651c raylog_otel | tar -x -C $@.new && mv $@.new $@
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -35,6 +35,9 @@ def main() -> int:
     peers = [] if args.alone else shippers.peers(args.fluent_bit, args.collector, args.vlagent)
     if not (args.alone or args.fluent_bit):
         print("Fluent Bit is left out: name its binary with FLUENT_BIT=PATH", file=sys.stderr)
+    releases = [shippers.OURS]
+    if shippers.FIRST_RELEASE.exists() and not args.alone:
+        releases.append(shippers.FIRST)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {sys.version}")
 
     sound, targets = True, []
@@ -44,7 +47,8 @@ def main() -> int:
         print(f"\n## {name} (load average {os.getloadavg()[0]:.2f})\n", flush=True)
         try:
             with tempfile.TemporaryDirectory(prefix="bench") as scratch:
-                bench = Bench(Path(scratch), peers, args.collector, args.victorialogs, args.scale)
+                servers = args.collector, args.victorialogs
+                bench = Bench(Path(scratch), releases, peers, *servers, args.scale, args.rounds)
                 result = SCENARIOS[name](bench)
         except Failed as failure:
             print(f"Failed: {failure}")
@@ -54,7 +58,7 @@ def main() -> int:
         result.save(saved)
         targets += result.targets
         for row in result.rows:
-            if row["Missing"]:
+            if row.get("Missing"):
                 loser = row.get("Shipper", shippers.OURS.name)
                 print(f"\nRecords are missing from {loser}")
                 sound = sound and loser != shippers.OURS.name
@@ -79,7 +83,8 @@ def _arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
-    add("--alone", action="store_true", help="leave the peers out")
+    add("--alone", action="store_true", help="leave the peers and the first release out")
+    add("--rounds", type=_rounds, default=3, help="how often each contender runs (default: 3)")
     add("--scale", type=_scale, default=1.0, help="multiplies the sizes: 0.1 gives a quick look")
     add("--out", type=Path, default=Path("build/bench"), metavar="DIR", help="for the results")
     for flag, built in (
@@ -100,6 +105,12 @@ def _binary(text: str) -> Path:
     if found := shutil.which(os.path.expanduser(text)):
         return Path(found).absolute()
     raise argparse.ArgumentTypeError(f"{text} is not a program")
+
+
+def _rounds(text: str) -> int:
+    if int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError("use a whole number above 0")
 
 
 def _scale(text: str) -> float:

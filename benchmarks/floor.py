@@ -1,12 +1,14 @@
 """The least that a shipper can do: read, compress and post the bytes. Usage: floor.py LOGS PORT
 
-It compresses as the emitter does, in pieces of the emitter's largest request.
+It compresses as the emitter does, in pieces of the emitter's largest request. It prints the
+CPU seconds that this took, which leaves out the interpreter's start-up.
 """
 
 import http.client
 import os
 import signal
 import sys
+import time
 
 from isal import isal_zlib
 
@@ -35,5 +37,7 @@ def ship(logs: str, port: int) -> None:
 
 
 if __name__ == "__main__":
+    began = time.process_time()
     ship(sys.argv[1], int(sys.argv[2]))
+    print(time.process_time() - began, flush=True)
     signal.pause()  # It stays, as the others do, to be measured in the same way.

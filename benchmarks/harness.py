@@ -2,8 +2,10 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks import workload
 from benchmarks.checker import Tally
@@ -12,20 +14,33 @@ from benchmarks.shippers import OURS, Job, Shipper
 from benchmarks.sink import Sink
 
 _LULL_S = 0.7  # Counting takes CPU, so it waits until the shipper seems done.
+_Contender, _Figure = TypeVar("_Contender"), TypeVar("_Figure")
 
 
 @dataclass(frozen=True)
 class Bench:
     scratch: Path
+    releases: list[Shipper]  # Today's code, and then the first release.
     peers: list[Shipper]
     collector: Path | None
     victorialogs: Path | None
     scale: float
+    rounds: int
 
     @property
     def on_the_job(self) -> list[Shipper]:
         """Ours, and each peer as it is set up for the job."""
         return [OURS, *(peer for peer in self.peers if peer.job is not Job.RAW)]
+
+    def interleaved(
+        self, contenders: Sequence[_Contender], measure: Callable[[_Contender], _Figure]
+    ) -> dict[_Contender, list[_Figure]]:
+        """Each once in every round, so that a slow minute of the machine slows all alike."""
+        runs: dict[_Contender, list[_Figure]] = {each: [] for each in contenders}
+        for _ in range(self.rounds):
+            for each in contenders:
+                runs[each].append(measure(each))
+        return runs
 
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.scale))

@@ -2,10 +2,31 @@
 
 import json
 import math
+import statistics
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 Row = dict[str, str | float]
+
+
+class Figure(float):
+    """The median of several runs, which is printed with their range."""
+
+    runs: list[float]
+
+    def __new__(cls, runs: Iterable[float]) -> "Figure":
+        runs = list(runs)
+        figure = super().__new__(cls, statistics.median(runs))
+        figure.runs = runs
+        return figure
+
+    def over(self, other: "Figure") -> "Figure":
+        """The ratio in each round."""
+        return Figure(one / two for one, two in zip(self.runs, other.runs, strict=True))
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return float, (float(self),)  # It is saved as its median.
 
 
 @dataclass
@@ -46,6 +67,16 @@ class Result:
         return cls(**{**saved, "targets": [Target(**target) for target in saved["targets"]]})
 
 
+def joined(runs: list[Row]) -> Row:
+    """One row for several runs. A record that any of them lost stays in sight."""
+    row: Row = {}
+    for name, first in runs[0].items():
+        values = [run[name] for run in runs]
+        is_exact = isinstance(first, str) or name in ("Missing", "Repeated")
+        row[name] = max(values) if is_exact else Figure(values)
+    return row
+
+
 def table(rows: list[Row]) -> str:
     """Markdown that also reads well in a terminal."""
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -58,6 +89,8 @@ def table(rows: list[Row]) -> str:
 def _text(value: str | float) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, Figure) and min(value.runs) < max(value.runs):
+        return f"{_text(float(value))} ({_text(min(value.runs))} to {_text(max(value.runs))})"
     if math.isinf(value):
         return "never"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

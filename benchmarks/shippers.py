@@ -8,11 +8,13 @@ from enum import Enum
 from functools import partial
 from pathlib import Path
 
-from benchmarks.meter import Program
+from benchmarks.meter import Program, Usage, run_to_end
 from benchmarks.workload import NODE_ID
 
 HERE = Path(__file__).parent
 BUILT = HERE.parent / ".cache/bin"
+FIRST_RELEASE = HERE.parent / ".cache/first-release"  # `make bench` takes it from git.
+_COMMAND = (sys.executable, "-m", "raylog_otel")
 
 
 class Job(Enum):
@@ -26,15 +28,21 @@ class Shipper:
     program: str
     job: Job
     command: Callable[[Path, Path, int], list[object]]  # Given the logs, the state and the port.
+    source: Path | None = None  # Of a release of ours: the folder that holds the package.
 
     @property
     def name(self) -> str:
-        return self.program if self in (OURS, FLOOR) else f"{self.program}, {self.job.value}"
+        is_peer = not self.source and self is not FLOOR
+        return f"{self.program}, {self.job.value}" if is_peer else self.program
+
+    @property
+    def environ(self) -> dict[str, object]:
+        return {"PYTHONPATH": self.source} if self.source else {}
 
     def start(self, logs: Path, port: int, state: Path | None = None, **more: str) -> Program:
         """Starts from nothing, unless `state` is an earlier run's."""
         state = state or Path(tempfile.mkdtemp(prefix="state-", dir=logs.parents[1]))
-        environ = {
+        environ = self.environ | {
             "LOGS": logs,
             "STATE": state,
             "PORT": port,
@@ -44,10 +52,14 @@ class Shipper:
         }
         return Program(self.command(logs, state, port), environ | more, state / "output.txt")
 
+    def run(self, *words: object, **more: str) -> Usage:
+        """One of a release's commands, such as `why`, to its end."""
+        return run_to_end([*_COMMAND, *words], self.environ | more)
+
 
 def _ours(logs: Path, state: Path, _: int) -> list[object]:
     folders = [f"--session-dir={logs.parent}", f"--state-dir={state}/emitter"]
-    return [sys.executable, "-m", "raylog_otel", "run", *folders]
+    return [*_COMMAND, "run", *folders]
 
 
 def _floor(logs: Path, _: Path, port: int) -> list[object]:
@@ -74,7 +86,8 @@ def _vlagent(binary: Path, logs: Path, state: Path, port: int) -> list[object]:
     ]
 
 
-OURS = Shipper("raylog-otel", Job.FULL, _ours)
+OURS = Shipper("raylog-otel", Job.FULL, _ours, HERE.parent)
+FIRST = Shipper("first release", Job.FULL, _ours, FIRST_RELEASE)
 FLOOR = Shipper("floor", Job.RAW, _floor)
 
 

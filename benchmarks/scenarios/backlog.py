@@ -4,18 +4,20 @@ import http.client
 import json
 import time
 import urllib.parse
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from benchmarks import checker, servers, workload
 from benchmarks.checker import Tally
-from benchmarks.harness import Bench, Delivery, await_records
+from benchmarks.harness import Bench, await_records
 from benchmarks.meter import Failed
-from benchmarks.results import Result, Row, Target
-from benchmarks.shippers import FLOOR, OURS, Job, Shipper
+from benchmarks.results import Result, Row, Target, joined
+from benchmarks.shippers import FIRST, FLOOR, OURS, Job, Shipper
 from benchmarks.sink import Sink
 
 RECORDS = 1_000_000
+_RATIO = "Ours / this"
 _KEEP_ALL = {"RAYLOG_OTEL_KEEP_COPIES": "true", "RAYLOG_OTEL_KEEP_STATE_DUMPS": "true"}
 
 
@@ -23,26 +25,25 @@ def backlog(bench: Bench) -> Result:
     """CPU, memory and bytes on the wire for a million records."""
     logs, records = bench.new_session(), bench.scaled(RECORDS)
     workload.write_backlog(logs, records)
-    rows = []
-    for shipper in (FLOOR, OURS, *bench.peers):
-        delivery, sink = _ship(shipper, logs, records)
+
+    def measure(shipper: Shipper) -> Row:
+        row, sink = _ship(shipper, logs, records)
         if shipper.job is Job.FULL and (undone := checker.left_undone(sink.requests[::20])):
             raise Failed(f"{shipper.name} left out: {', '.join(sorted(undone))}")
         if shipper.program == "vlagent" and bench.victorialogs:
-            _count_in_victorialogs(bench, sink, records - delivery.tally.missing)
-        rows.append(_row(shipper, delivery) | {"Wire bytes a record": sink.wire_bytes / records})
-    cpu = _compare(rows)
-    targets = [
-        Target(f"CPU, as a multiple of: {name}", cpu[OURS.name] / cpu[name], limit)
-        for name, limit in (
-            (FLOOR.name, 12),
-            ("Fluent Bit, same job", 1 / 3),
-            ("Collector, same job", 1 / 3),
-            ("Fluent Bit, no parsing", 1),
-        )
-        if name in cpu
-    ]
-    targets.append(Target("Peak memory in a backlog", rows[1]["Peak MiB"], 80, " MiB"))
+            _count_in_victorialogs(bench, sink, records - row["Missing"])
+        return row | {"Wire bytes a record": sink.wire_bytes / records}
+
+    rows = _compare(bench, measure)
+    limits = {
+        FLOOR.name: 12,
+        "vlagent, parsing only JSON": 1.5,
+        "Fluent Bit, same job": 1 / 3,
+        "Collector, same job": 1 / 3,
+        "Fluent Bit, no parsing": 1,
+    }
+    targets = _cpu_targets("A backlog", rows, limits)
+    targets.append(Target("A backlog: peak memory", rows[1]["Peak MiB"], 80, " MiB"))
     return Result(f"{records:,} records, {_megabytes(logs)}", rows, targets)
 
 
@@ -51,12 +52,9 @@ def replay(bench: Bench) -> Result:
     logs = bench.new_session()
     marks = workload.write_replay(logs, bench.scaled(40))
     # By default the emitter drops copies and state dumps. Here it has to send what the others do.
-    rows = [
-        _row(shipper, _ship(shipper, logs, marks, **_KEEP_ALL)[0])
-        for shipper in (FLOOR, OURS, *bench.peers)
-    ]
-    _compare(rows)
-    return Result(f"Real Ray logs, {_megabytes(logs)}", rows, [])
+    rows = _compare(bench, lambda shipper: _ship(shipper, logs, marks, **_KEEP_ALL)[0])
+    targets = _cpu_targets("Real logs", rows, {FIRST.name: 0.4})
+    return Result(f"Real Ray logs, {_megabytes(logs)}", rows, targets)
 
 
 def tenfold(bench: Bench) -> Result:
@@ -65,8 +63,8 @@ def tenfold(bench: Bench) -> Result:
     for records in (bench.scaled(RECORDS), 10 * bench.scaled(RECORDS)):
         logs = bench.new_session()
         workload.write_backlog(logs, records)
-        delivery, _ = _ship(OURS, logs, records, runs=1 if rows else 3)
-        rows.append({"Records": records} | _row(OURS, delivery))
+        runs = [_ship(OURS, logs, records)[0] for _ in range(1 if rows else bench.rounds)]
+        rows.append({"Records": records} | joined(runs))
     one, ten = rows
     targets = [
         Target("Ten times the backlog: CPU", ten["CPU s"] / one["CPU s"], 11, " times"),
@@ -113,36 +111,34 @@ def slow_backend(bench: Bench) -> Result:
     return Result("A backend that replies in 100 ms", [row], targets)
 
 
-def _ship(
-    shipper: Shipper, logs: Path, records: int, runs: int = 0, **environ: str
-) -> tuple[Delivery, Sink]:
-    """The median run by CPU, unless one lost records. Short runs vary more, so they are more."""
-    done: list[tuple[Delivery, Sink]] = []
-    while len(done) < (runs or (5 if shipper is FLOOR else 3 if shipper is OURS else 1)):
-        with Sink() as sink, shipper.start(logs, sink.server_port, **environ) as program:
-            done.append((await_records(program, sink, Tally(records)), sink))
-        if done[-1][0].tally.missing:
-            return done[-1]
-    return sorted(done, key=lambda run: run[0].cpu_s)[len(done) // 2]
+def _ship(shipper: Shipper, logs: Path, records: int, **environ: str) -> tuple[Row, Sink]:
+    with Sink() as sink, shipper.start(logs, sink.server_port, **environ) as program:
+        delivery = await_records(program, sink, Tally(records))
+        row = {
+            "Shipper": shipper.name,
+            "CPU s": float(program.output()) if shipper is FLOOR else delivery.cpu_s,
+            "Peak MiB": delivery.peak_mib,
+            "Missing": delivery.tally.missing,
+            "Repeated": len(delivery.tally.repeats),
+        }
+    return row, sink
 
 
-def _row(shipper: Shipper, delivery: Delivery) -> Row:
-    return {
-        "Shipper": shipper.name,
-        "CPU s": delivery.cpu_s,
-        "Peak MiB": delivery.peak_mib,
-        "Wall s": delivery.wall_s,
-        "Missing": delivery.tally.missing,
-        "Repeated": len(delivery.tally.repeats),
-    }
+def _compare(bench: Bench, measure: Callable[[Shipper], Row]) -> list[Row]:
+    runs = bench.interleaved((FLOOR, *bench.releases, *bench.peers), measure)
+    rows = {shipper: joined(each) for shipper, each in runs.items()}
+    for shipper, row in rows.items():
+        if shipper is not OURS:
+            row[_RATIO] = rows[OURS]["CPU s"].over(row["CPU s"])
+    return list(rows.values())
 
 
-def _compare(rows: list[Row]) -> dict[str, float]:
-    cpu = {row["Shipper"]: row["CPU s"] for row in rows}
-    for row in rows:
-        row["CPU / floor"] = row["CPU s"] / cpu[FLOOR.name]
-        row["Ours / this"] = cpu[OURS.name] / row["CPU s"]
-    return cpu
+def _cpu_targets(title: str, rows: list[Row], limits: dict[str, float]) -> list[Target]:
+    return [
+        Target(f"{title}: CPU, relative to {name}", row[_RATIO], limits[name])
+        for row in rows
+        if (name := row["Shipper"]) in limits
+    ]
 
 
 def _megabytes(logs: Path) -> str:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 from collections import Counter
 
 import pytest
@@ -11,6 +12,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from benchmarks import floor, workload
 from benchmarks.checker import Tally, left_undone
 from benchmarks.harness import await_records
+from benchmarks.meter import Failed, run_to_end
+from benchmarks.results import Figure, joined, table
 from benchmarks.shippers import FLOOR, OURS
 from benchmarks.sink import Request, Sink
 from raylog_otel.export import over_http
@@ -95,3 +98,25 @@ def test_the_floor_compresses_as_the_emitter_does():
     ours = (over_http._GZIP_LEVEL, over_http._GZIP_FORMAT, MAX_REQUEST_BYTES)
     assert ours == (floor.GZIP_LEVEL, floor.GZIP_FORMAT, floor.REQUEST_BYTES)
     assert floor.isal_zlib is over_http.isal_zlib
+
+
+def test_a_ratio_is_taken_in_each_round_and_printed_with_its_range():
+    ratio = Figure([2, 9, 4]).over(Figure([4, 3, 4]))
+    assert ratio == 1
+    assert "| 1 (0.5 to 3) |" in table([{"Ratio": ratio}])
+
+
+def test_a_loss_in_one_round_is_not_hidden_by_the_median():
+    runs = [
+        {"Shipper": "a", "CPU s": cpu_s, "Missing": lost} for cpu_s, lost in enumerate([0, 7, 0])
+    ]
+    assert joined(runs) == {"Shipper": "a", "CPU s": 1, "Missing": 7}
+
+
+def test_a_command_is_measured_without_the_memory_of_the_benchmark():
+    small = run_to_end([sys.executable, "-S", "-c", "print('hi')"], {})
+    large = run_to_end([sys.executable, "-S", "-c", "b'x' * (64 << 20)"], {})
+    assert small.output == "hi\n"
+    assert small.peak_mib < 20 < 64 < large.peak_mib < 84
+    with pytest.raises(Failed, match="code 2"):
+        OURS.run("no-such-command")
