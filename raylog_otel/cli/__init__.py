@@ -17,6 +17,7 @@ COMMANDS = {
     "why": "say why a job failed, with the evidence and what to try",
     "logs": "print the records of a job or a cluster, from all nodes in time order",
     "jobs": "list the jobs with their state, set-up time and cause of failure",
+    "failures": "group the failed and waiting jobs, and name a node that may be to blame",
     "doctor": "check the hook, the log folders, the emitter and the backend",
     "status": "show what this node's emitter has sent, and whether it is stuck",
     "flush": "wait until all that was written so far is acknowledged",

@@ -1,7 +1,5 @@
 """Lays out the rows of `jobs` to fit the terminal."""
 
-import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -40,12 +38,11 @@ class Row:
 
 def lines(rows: Sequence[Row], screen: Terminal, now: int) -> Iterator[str]:
     """A pipe gets one line for each job, unless COLUMNS is set."""
-    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
-    width = shutil.get_terminal_size().columns if has_width else sys.maxsize
+    width = screen.width or sys.maxsize
     table = [_cells(row, now) for row in rows]
     unused = {name for name in _ONLY_IF_FILLED if all(each[name][0] == _NONE for each in table)}
     unused |= {"CLUSTER"} if len({row.job.scope for row in rows}) == 1 else set()
-    for name, widest in _WIDEST.items() if has_width else ():
+    for name, widest in _WIDEST.items() if screen.width else ():
         for cells in table:
             cells[name] = shortened(cells[name][0], widest), cells[name][1]
     widths = {

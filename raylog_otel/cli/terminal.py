@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +14,7 @@ from raylog_otel.records import MILLISECOND, SECOND
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 _FIRST_DRAW_S, _REDRAW_S = 0.5, 0.1
+_LEAST_ROOM = 20
 _CLEAR_LINE = "\r\x1b[K"
 
 # Also the characters that turn the direction of text around, or that break a line.
@@ -83,12 +86,42 @@ class Terminal:
     def __init__(self) -> None:
         wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._has_colour = wanted and sys.stdout.isatty()
+        has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
+        self.width = shutil.get_terminal_size().columns if has_width else 0  # A pipe has none.
         if reconfigure := getattr(sys.stdout, "reconfigure", None):
             reconfigure(errors="backslashreplace")
 
     def paint(self, text: str, style: str = "") -> str:
         text = plain(text)
         return f"\x1b[{style}m{text}\x1b[0m" if style and self._has_colour else text
+
+    def wrap(
+        self, text: str, style: str = "", indent: str = "", most_lines: int | None = None
+    ) -> list[str]:
+        lines = textwrap.wrap(
+            plain(text),
+            self._room(indent),
+            max_lines=most_lines,
+            placeholder="…",
+            break_on_hyphens=False,
+        )
+        return [indent + self.paint(line, style) for line in lines or [""]]
+
+    def fill(self, parts: Sequence[tuple[str, str]], indent: str = "") -> Iterator[str]:
+        """Puts texts, each with its style, side by side while they fit. None is broken."""
+        line: list[str] = []
+        used = 0
+        for text, style in parts:
+            if used and used + len(plain(text)) > self._room(indent):
+                yield indent + " ".join(line)
+                line, used = [], 0
+            line.append(self.paint(text, style))
+            used += len(plain(text)) + 1
+        if line:
+            yield indent + " ".join(line)
+
+    def _room(self, indent: str) -> int:
+        return max(self.width - len(indent), _LEAST_ROOM) if self.width else sys.maxsize
 
     def table(self, rows: Sequence[Sequence[tuple[str, str]]]) -> Iterator[str]:
         """Each cell is a text and its style."""

@@ -159,3 +159,8 @@ class JobRecords:
         of_gcs = (each for each in self.node_losses if each.get(Attr.FILE) == files.GCS_LOG)
         runs_gcs = bool(node_id) and any(each.get(Tag.NODE_ID) == node_id for each in of_gcs)
         return runs_gcs or self.node(node_id).get(Tag.ROLE) == "head"
+
+
+def host_of(entry: Entry) -> str:
+    """The pod, or else the host, of a record's node."""
+    return entry.get(Tag.POD) or entry.get(Tag.HOST)
