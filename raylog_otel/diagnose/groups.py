@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 from raylog_otel.diagnose.explanation import Diagnosis
@@ -11,12 +12,12 @@ from raylog_otel.knowledge.failures import cluster
 from raylog_otel.schema import Cause, JobState, Tag
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class DiagnosedJob:
     job: Job
     diagnosis: Diagnosis
 
-    @property
+    @cached_property
     def has_failed(self) -> bool:
         """Also a job that lost its head, and so has no record of its end."""
         is_blamed = self.diagnosis.cause not in (Cause.NONE, Cause.UNKNOWN)
@@ -31,13 +32,13 @@ class DiagnosedJob:
     def is_silent(self) -> bool:
         return self.diagnosis.failure is cluster.SILENT
 
-    @property
+    @cached_property
     def time(self) -> int:
         """When it ended, or else the last that is known of its trouble. 0 if nothing is."""
         shown = (each.entry.time for each in self.diagnosis.evidence)
         return self.job.ended or max(shown, default=self.job.started or 0)
 
-    @property
+    @cached_property
     def node_ids(self) -> set[str]:
         """Where it failed, if the diagnosis says so. Otherwise all nodes that it ran on."""
         node_id = self.diagnosis.details.get(Tag.NODE_ID)

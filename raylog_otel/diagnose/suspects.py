@@ -8,53 +8,50 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import comb
+from typing import NamedTuple
 
 from raylog_otel.diagnose.groups import DiagnosedJob
 from raylog_otel.diagnose.job import host_of
-from raylog_otel.diagnose.same_job import job_key
+from raylog_otel.diagnose.same_job import JobKey, job_key
 from raylog_otel.records import Entry
 from raylog_otel.schema import JobState, Tag
 
-LEAST_FAILURES = 3
-_TIMES_AS_OFTEN = 3
-_MOST_CHANCE = 0.25  # That luck alone makes one of the nodes look so bad. It is an upper bound.
+Runs = list[DiagnosedJob]
 
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    """The runs of one job that failed or succeeded, on some node and off it."""
-
-    here: list[DiagnosedJob]
-    elsewhere: list[DiagnosedJob]
+_LEAST_FAILURES = 3
+_TIMES_AS_OFTEN = 2
+_RARE_ELSEWHERE = 5  # A failure is the node's if it has so many for each one on a good node.
+# Of luck making any node look so bad. A few runs can only tell if they all point the same way.
+_MOST_CHANCE, _MOST_CHANCE_IF_UNANIMOUS = 0.02, 0.25
 
 
 @dataclass(frozen=True, slots=True)
 class Suspect:
-    """A node, or a host on which several nodes ran."""
+    """A node, or a host on which several ran, with the runs that speak against it."""
 
     node_ids: frozenset[str]
-    comparisons: list[Comparison]
+    here: Runs
+    elsewhere: Runs
 
     @property
-    def here(self) -> list[DiagnosedJob]:
-        return [run for each in self.comparisons for run in each.here]
-
-    @property
-    def elsewhere(self) -> list[DiagnosedJob]:
-        return [run for each in self.comparisons for run in each.elsewhere]
-
-    @property
-    def failed_here(self) -> list[DiagnosedJob]:
+    def failed_here(self) -> Runs:
         return _failed(self.here)
 
     @property
-    def failed_elsewhere(self) -> list[DiagnosedJob]:
+    def failed_elsewhere(self) -> Runs:
         return _failed(self.elsewhere)
+
+
+class _Comparison(NamedTuple):
+    """The runs of one job, on some node and off it."""
+
+    here: Runs
+    elsewhere: Runs
 
 
 def find(jobs: Sequence[DiagnosedJob], nodes: Mapping[str, Entry]) -> list[Suspect]:
     """The likeliest first. `nodes` has some record of each node, for its host and role."""
-    by_job: dict[object, list[DiagnosedJob]] = defaultdict(list)
+    by_job: dict[JobKey, Runs] = defaultdict(list)
     for each in jobs:
         has_outcome = each.has_failed or each.job.state == JobState.SUCCEEDED
         if has_outcome and each.node_ids and (key := job_key(each.job)):
@@ -62,15 +59,18 @@ def find(jobs: Sequence[DiagnosedJob], nodes: Mapping[str, Entry]) -> list[Suspe
     mixed = [runs for runs in by_job.values() if 0 < len(_failed(runs)) < len(runs)]
     heads = {node_id for node_id, each in nodes.items() if each.get(Tag.ROLE) == "head"}
     used = Counter(node_id for runs in mixed for each in runs for node_id in each.node_ids)
-    candidates = [
-        Suspect(node_ids, list(_compare(mixed, node_ids, is_head=node_ids <= heads)))
-        for node_ids in _nodes_and_hosts(used, nodes)
-        if sum(used[each] for each in node_ids) >= LEAST_FAILURES
-    ]
-    tried = sum(len(each.here) >= LEAST_FAILURES for each in candidates)
-    chances = ((_chance(each), each) for each in candidates if _fails_more_often(each))
-    ranked = sorted(chances, key=lambda pair: (pair[0], len(pair[1].node_ids)))
-    return list(_distinct([each for chance, each in ranked if chance * tried <= _MOST_CHANCE]))
+    found, tried = [], set()
+    for node_ids in _nodes_and_hosts(used, nodes):
+        if sum(used[each] for each in node_ids) < _LEAST_FAILURES:
+            continue
+        comparisons = list(_compare(mixed, node_ids, is_head=node_ids <= heads))
+        tried.add(frozenset(run for each in comparisons for run in each.here))
+        if _fails_more_often(suspect := _case_against(node_ids, comparisons)):
+            found.append((_chance(comparisons), suspect))
+    tries = sum(len(runs) >= _LEAST_FAILURES for runs in tried)
+    found.sort(key=lambda pair: (pair[0], len(pair[1].node_ids)))
+    likely = [each for chance, each in found if chance * tries <= _most_chance(each, mixed)]
+    return list(_distinct(likely))
 
 
 def _nodes_and_hosts(node_ids: Iterable[str], nodes: Mapping[str, Entry]) -> list[frozenset[str]]:
@@ -83,32 +83,36 @@ def _nodes_and_hosts(node_ids: Iterable[str], nodes: Mapping[str, Entry]) -> lis
 
 
 def _compare(
-    by_job: list[list[DiagnosedJob]], node_ids: frozenset[str], *, is_head: bool
-) -> Iterator[Comparison]:
-    """A run that was here, and is known to have failed on another node, counts for neither side."""
+    by_job: list[Runs], node_ids: frozenset[str], *, is_head: bool
+) -> Iterator[_Comparison]:
+    """A run that was here, and is known to have failed on another node, counts for neither side.
+
+    Another cluster differs in more than its nodes. So its runs count only if they fell between
+    those here, and never against a head, which every run of a cluster has.
+    """
     for runs in by_job:
         if not (here := [each for each in runs if each.node_ids & node_ids]):
             continue
-        elsewhere = [each for each in runs if not (each.job.node_ids | each.node_ids) & node_ids]
-        # Another cluster differs in more than its nodes, and its head is all that it has for sure.
         scopes = {each.job.scope for each in here}
-        first, last = min(each.time for each in here), max(each.time for each in here)
+        first, last = _span(here)
         elsewhere = [
             each
-            for each in elsewhere
-            if each.job.scope in scopes or (not is_head and first <= each.time <= last)
+            for each in runs
+            if node_ids.isdisjoint(each.job.node_ids)
+            and node_ids.isdisjoint(each.node_ids)
+            and (each.job.scope in scopes or (not is_head and first <= each.time <= last))
         ]
         successes = [each for each in elsewhere if not each.has_failed]
         if successes and not _has_changed(_failed(here), successes):
-            yield Comparison(here, elsewhere)
+            yield _Comparison(here, elsewhere)
 
 
-def _has_changed(failures: list[DiagnosedJob], successes: list[DiagnosedJob]) -> bool:
+def _has_changed(failures: Runs, successes: Runs) -> bool:
     """Whether the job itself broke or was mended: one version of it failed, and never passed."""
-    versions = {_version(each) for each in failures}
+    versions = set(map(_version, failures))
     if len(failures) < 2 or len(versions) > 1 or versions & set(map(_version, successes)):
         return False
-    first, last = min(each.time for each in failures), max(each.time for each in failures)
+    first, last = _span(failures)
     return not any(first <= each.time <= last for each in successes)
 
 
@@ -116,29 +120,54 @@ def _version(run: DiagnosedJob) -> tuple[object, ...]:
     return frozenset(run.job.metadata.items()), frozenset(run.job.env_hashes)
 
 
+def _case_against(node_ids: frozenset[str], comparisons: list[_Comparison]) -> Suspect:
+    """Without the failures that also happen on good nodes, which are those where the job passed."""
+    suspect = Suspect(node_ids, [], [])
+    for here, elsewhere in comparisons:
+        good = {node_id for each in elsewhere if not each.has_failed for node_id in each.node_ids}
+        on_good = _fingerprints(each for each in elsewhere if each.node_ids <= good)
+        own = {
+            fingerprint
+            for fingerprint, count in _fingerprints(here).items()
+            if count >= _RARE_ELSEWHERE * on_good[fingerprint]
+        }
+        for kept, runs in ((suspect.here, here), (suspect.elsewhere, elsewhere)) if own else ():
+            kept += [e for e in runs if not e.has_failed or e.diagnosis.fingerprint in own]
+    return suspect
+
+
 def _fails_more_often(node: Suspect) -> bool:
     here, elsewhere = len(node.failed_here), len(node.failed_elsewhere)
-    return here >= LEAST_FAILURES and (
+    return here >= _LEAST_FAILURES and (
         here * len(node.elsewhere) >= _TIMES_AS_OFTEN * elsewhere * len(node.here)
     )
 
 
-def _chance(node: Suspect) -> float:
+def _most_chance(node: Suspect, by_job: list[Runs]) -> float:
+    """The runs are unanimous if all on the node failed, in ways that no other run did."""
+    everywhere = _fingerprints(run for runs in by_job for run in runs)
+    is_unanimous = len(node.failed_here) == len(node.here) and all(
+        everywhere[each] == count for each, count in _fingerprints(node.here).items()
+    )
+    return _MOST_CHANCE_IF_UNANIMOUS if is_unanimous else _MOST_CHANCE
+
+
+def _chance(comparisons: list[_Comparison]) -> float:
     """Of so many failures here, if each job's failures fell on its runs at random.
 
     This is Fisher's exact test, with a table for each job.
     """
     totals = {0: 1.0}  # The chance of each number of failures here.
-    for each in node.comparisons:
-        here, runs = len(each.here), len(each.here) + len(each.elsewhere)
-        failed = len(_failed([*each.here, *each.elsewhere]))
+    for here, elsewhere in comparisons:
+        runs, failed = len(here) + len(elsewhere), len(_failed(here + elsewhere))
         before, totals = totals, defaultdict(float)
-        for count in range(min(here, failed) + 1):
-            share = comb(failed, count) * comb(runs - failed, here - count) / comb(runs, here)
+        for count in range(min(len(here), failed) + 1):
+            ways = comb(failed, count) * comb(runs - failed, len(here) - count)
+            share = ways / comb(runs, len(here))
             for total, chance in before.items():
                 totals[total + count] += chance * share
-    seen = len(node.failed_here)
-    return round(sum(chance for total, chance in totals.items() if total >= seen), 12)
+    seen = sum(len(_failed(each.here)) for each in comparisons)
+    return sum(chance for total, chance in totals.items() if total >= seen)
 
 
 def _distinct(ranked: list[Suspect]) -> Iterator[Suspect]:
@@ -147,10 +176,18 @@ def _distinct(ranked: list[Suspect]) -> Iterator[Suspect]:
     for node in ranked:
         rivals = (each for each in ranked if not each.node_ids & node.node_ids)
         has_twin = any(each.here == node.here for each in rivals)
-        if not has_twin and len(set(node.failed_here) - explained) >= LEAST_FAILURES:
+        if not has_twin and len(set(node.failed_here) - explained) >= _LEAST_FAILURES:
             yield node
         explained.update(node.failed_here)
 
 
-def _failed(runs: list[DiagnosedJob]) -> list[DiagnosedJob]:
+def _failed(runs: Iterable[DiagnosedJob]) -> Runs:
     return [each for each in runs if each.has_failed]
+
+
+def _fingerprints(runs: Iterable[DiagnosedJob]) -> Counter[str]:
+    return Counter(each.diagnosis.fingerprint for each in _failed(runs))
+
+
+def _span(runs: Runs) -> tuple[int, int]:
+    return min(each.time for each in runs), max(each.time for each in runs)
