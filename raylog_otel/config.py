@@ -44,6 +44,7 @@ class Settings:
     delete_after: int | None = None  # Seconds.
     job_name_key: tuple[str, ...] = ("job_name", "name")
     job_owner_key: tuple[str, ...] = ("owner", "user")
+    is_copy: bool = False  # Not an option: no raylet of this machine writes to `session_dir`.
 
 
 @dataclass(frozen=True, slots=True)

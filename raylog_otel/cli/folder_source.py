@@ -3,21 +3,45 @@
 import argparse
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from raylog_otel import config
 from raylog_otel.cli import terminal
-from raylog_otel.config import SettingError
+from raylog_otel.config import SettingError, Settings
 from raylog_otel.node import exec_folders
 from raylog_otel.query.folders import Folders
 from raylog_otel.query.store import Store
+from raylog_otel.staging.sessions import Staged, staged
 
 # Of the emitter's settings, those that say where files are and what is secret in them.
 _KEPT = ("SESSION_DIR", "TPU_LOG_DIR", "STATE_DIR", "INCLUDE", "MASK", "MASK_PATTERN")
 
 
-def open_store(args: argparse.Namespace, rules: Path | None) -> Store:
+class _StagedFolders(Folders):
+    """Also names what was given and never became a session folder."""
+
+    def __init__(self, found: Staged) -> None:
+        title = f"reading {terminal.counted(len(found.sessions), 'folder')}"
+        super().__init__(
+            [each.settings for each in found.sessions], terminal.ProgressBar(title).show
+        )
+        self._unread_lines = found.unread.lines()
+
+    def gaps(self) -> list[str]:
+        return self._unread_lines + super().gaps()
+
+
+@contextmanager
+def open_store(args: argparse.Namespace, rules: Path | None) -> Iterator[Store]:
+    given = [replace(settings, rules=rules) for settings in _given(args)]
+    with staged(given, follow=getattr(args, "follow", False)) as found:
+        yield _StagedFolders(found)
+
+
+def _given(args: argparse.Namespace) -> list[Settings]:
     if args.header:
         raise SettingError("--header is for a backend: add --from URL")
     if len(args.tpu_log_dir) > max(len(args.session_dir), 1):
@@ -36,7 +60,4 @@ def open_store(args: argparse.Namespace, rules: Path | None) -> Store:
         }
         for session, tpu in pairs
     ]
-    folders = [replace(config.load(environ, each), rules=rules) for each in flags]
-    return Folders(
-        folders, terminal.ProgressBar(f"reading {terminal.counted(len(folders), 'folder')}").show
-    )
+    return [config.load(environ, each) for each in flags]

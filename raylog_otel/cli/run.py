@@ -10,11 +10,12 @@ from dataclasses import replace
 
 from raylog_otel import config
 from raylog_otel.config import OPTIONS, SettingError, Settings
-from raylog_otel.emitter.lifecycle import by_hand, once
+from raylog_otel.emitter.lifecycle import ERASE_LINE, by_hand
 from raylog_otel.emitter.lifecycle.hooked import HookLifecycle
 from raylog_otel.emitter.loop import Emitter, Waker
 from raylog_otel.emitter.shipping import shipper
 from raylog_otel.export import settings as export_settings
+from raylog_otel.export.settings import ExportSettings
 from raylog_otel.launch.link import PREFIX, REFUSED, WARNING, Launch
 from raylog_otel.node import processes, sessions, state
 from raylog_otel.rules import failure_table
@@ -28,6 +29,7 @@ set by OTEL_EXPORTER_OTLP_ENDPOINT and the other standard variables.
 examples:
   raylog-otel run                                    follow each Ray session on this machine
   raylog-otel run --once --session-dir ./dead-node   ship a folder copied from a node
+  raylog-otel run --once --session-dir dump.tar.gz   ship all nodes of a `ray cluster-dump`
   OTEL_LOGS_EXPORTER=console raylog-otel run --once  print the latest session as JSON lines
 
 exit codes: 0 done, 1 with --once if anything was not acknowledged, 2 a wrong setting or
@@ -68,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
         settings = _with_usable_rules(settings, is_hooked=bool(launch))
         processes.be_nice()
         shipper.share_heap_among_threads()
+        if settings.once and not launch:
+            return _run_once(settings, export, typed.get("session_dir", []))
         with closing(Emitter(settings, export)) as emitter:
             emitter.waker.catch_signals()
             return HookLifecycle(emitter, launch).run() if launch else _run_by_hand(emitter)
@@ -100,8 +104,30 @@ def _stay_off(settings: Settings) -> int:
     return 0
 
 
+def _run_once(settings: Settings, export: ExportSettings, typed_paths: list[str]) -> int:
+    # Imported here, so that a node's emitter is spared their memory.
+    from raylog_otel.emitter.lifecycle import once
+    from raylog_otel.staging.sessions import refuse_flags_of_one_node, staged
+
+    paths = [config.load({}, {"session_dir": [path]}).session_dir for path in typed_paths]
+    if paths[1:]:
+        refuse_flags_of_one_node(settings, "--session-dir is given several times")
+    given = [replace(settings, session_dir=path) for path in paths] or [settings]
+    with staged(given) as found, closing(Emitter(settings, export)) as emitter:
+        emitter.waker.catch_signals()
+        _lock_state_folder(settings)
+        return once.ship(emitter, found)
+
+
 def _run_by_hand(emitter: Emitter) -> int:
     settings = emitter.settings
+    _lock_state_folder(settings)
+    if root := sessions.named_root(settings.session_dir or sessions.temp_root()):
+        return by_hand.follow_sessions(emitter, root)
+    return by_hand.follow_folder(emitter, sessions.locate(settings))
+
+
+def _lock_state_folder(settings: Settings) -> None:
     if settings.state_dir:
         with suppress(OSError):
             state.make_private(settings.state_dir)
@@ -109,11 +135,6 @@ def _run_by_hand(emitter: Emitter) -> int:
             raise SettingError(
                 f"another emitter is using {settings.state_dir}: stop it, or change --state-dir"
             )
-    if settings.once:
-        return once.ship(emitter, sessions.locate(settings))
-    if root := sessions.named_root(settings.session_dir or sessions.temp_root()):
-        return by_hand.follow_sessions(emitter, root)
-    return by_hand.follow_folder(emitter, sessions.locate(settings))
 
 
 class _Formatter(logging.Formatter):
@@ -121,7 +142,7 @@ class _Formatter(logging.Formatter):
         prefix = WARNING if record.levelno >= logging.WARNING else PREFIX
         # A message may quote a file name or a backend's reply.
         text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", record.message)
-        return (once.ERASE_LINE if sys.stderr.isatty() else "") + prefix + text
+        return (ERASE_LINE if sys.stderr.isatty() else "") + prefix + text
 
 
 def _log_to_stderr() -> None:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -46,8 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser, epilog: str, since_help: str)
         "--session-dir",
         action="append",
         default=[],
-        metavar="DIR",
-        help="a node's session folder or a copy of it; once for each node",
+        metavar="PATH",
+        help="a session folder, a node's logs/, or a folder, .tar.gz or .zip that holds any number "
+        "of them; can be repeated",
     )
     add(
         "--tpu-log-dir",
@@ -98,15 +99,15 @@ def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Qu
     logging.basicConfig(format="raylog-otel: %(message)s")
     try:
         remote = backend_source.open_store(backend, vendor, args) if backend else None
-        store = remote or _open_folders(args)
-        try:
-            tell(store)
-        except NoSuchJob as error:
-            _offer(error, args)
-            tell_gaps(store)
-            for reason in remote.reach() if remote and not error.ambiguous else ():
-                terminal.notice(reason)
-            return NO_SUCH_JOB
+        with nullcontext(remote) if remote else _open_folders(args) as store:
+            try:
+                tell(store)
+            except NoSuchJob as error:
+                _offer(error, args)
+                tell_gaps(store)
+                for reason in remote.reach() if remote and not error.ambiguous else ():
+                    terminal.notice(reason)
+                return NO_SUCH_JOB
     except NoCredentials as advice:
         terminal.notice(f"to have the answer read from there, {advice}")
         return _paste(args, vendor, to_paste)
@@ -160,7 +161,7 @@ def _paste(args: argparse.Namespace, vendor: str | None, query: Query) -> int:
     return 0
 
 
-def _open_folders(args: argparse.Namespace) -> Store:
+def _open_folders(args: argparse.Namespace) -> AbstractContextManager[Store]:
     from raylog_otel.cli import folder_source  # It imports the whole pipeline.
 
     return folder_source.open_store(args, rules_file(args))

@@ -67,7 +67,7 @@ class NodeFinder:
         if (signs := tuple(self._signs_of_change())) == self._signs:
             return False
         self._signs = signs
-        for raylet in processes.running_raylets():
+        for raylet in () if self._settings.is_copy else processes.running_raylets():
             if raylet.session_dir == self._session_dir and raylet.node_id not in self._seen:
                 self._seen[raylet.node_id] = (raylet, describe_raylet(raylet))
         before, self.nodes = self.nodes, self._find()

@@ -48,7 +48,10 @@ def locate(settings: Settings) -> Path:
     assert path
     if not path.is_dir():
         problem = "is not a folder" if path.exists() else "does not exist"
-        raise SettingError(f"--session-dir {path} {problem}: name the folder that holds logs/")
+        advice = (
+            "name the folder that holds logs/" + ", or add --once for an archive" * path.is_file()
+        )
+        raise SettingError(f"--session-dir {path} {problem}: {advice}")
     if (path / "logs").is_dir():
         return path.resolve()
     if path.name == "logs":

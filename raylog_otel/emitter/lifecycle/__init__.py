@@ -18,6 +18,7 @@ from raylog_otel.node.processes import Raylet
 
 log = logging.getLogger(__name__)
 
+ERASE_LINE = "\r\x1b[K"  # Of progress on a terminal.
 _FIRST_SIGN_S = 3.0  # A raylet logs its signal within milliseconds.
 
 

@@ -4,17 +4,20 @@ import logging
 import os
 import sys
 import time
-from pathlib import Path
+from contextlib import closing
+from dataclasses import replace
 
 from raylog_otel.config import SettingError
+from raylog_otel.emitter.lifecycle import ERASE_LINE
 from raylog_otel.emitter.loop import LAST_TRY_S, Emitter
 from raylog_otel.emitter.shipping.outbox import Progress
 from raylog_otel.emitter.shipping.sessions import SessionReader
 from raylog_otel.node.node_files import zone_of
+from raylog_otel.staging.offsets import keep_offsets
+from raylog_otel.staging.session_maker import Session
+from raylog_otel.staging.sessions import Staged
 
 log = logging.getLogger(__name__)
-
-ERASE_LINE = "\r\x1b[K"
 
 _DAY_S = 86400
 # What each backend keeps or indexes unless it is set up otherwise. Most say nothing as they drop.
@@ -25,37 +28,81 @@ _KEPT_S = {
 }
 
 
-def ship(emitter: Emitter, session_dir: Path) -> int:
-    reader = SessionReader(
-        emitter.shipper, session_dir, emitter.settings, zone=zone_of(session_dir)
-    )
-    emitter.readers.append(reader)
-    if not reader.ships_session:
-        raise SettingError(
-            f"another emitter is shipping {session_dir}: use `raylog-otel flush`, "
-            "or give a --state-dir of its own to send everything again"
-        )
-    flushing, meter = emitter.flush(), _Meter(emitter)
-    emitter.run_until(lambda: flushing.done() or meter.stalled() or emitter.waker.stopping)
-    meter.erase()
-    done, progress = flushing.done(), emitter.shipper.progress()
+def ship(emitter: Emitter, found: Staged) -> int:
+    """One session folder after another, so that memory does not grow with their number."""
+    for line in found.unread.lines():
+        log.warning("%s", line)
+    meter, is_whole = _Meter(emitter), not found.unread.has_failures
+    unkept: list[Session] = []
+    files = unreadable = 0
+    progress, done = Progress(), True
+    for number, session in enumerate(found.sessions):
+        if not keep_offsets(session, emitter.settings.state_dir):
+            unkept.append(session)
+        meter.title = f"folder {number + 1} of {len(found.sessions)}: " * bool(found.sessions[1:])
+        try:
+            progress, done = _ship_session(emitter, session, meter)
+        except SettingError as refusal:
+            if len(found.sessions) == 1:
+                raise
+            log.error("%s", refusal)
+            is_whole = False
+            continue
+        files, unreadable = files + progress.files, unreadable + progress.unreadable
+        if not done:
+            _tell_unsent(emitter, progress, len(found.sessions) - number - 1, resumes=not unkept)
+            break
+    progress = replace(progress, files=files, unreadable=unreadable)
 
-    if progress.state_trouble:
-        log.warning("%s", progress.state_trouble)
     _warn_of_age(progress)
-    for path, reason in progress.skipped.items():
-        log.warning("skipped %s: %s", path, reason)
-    if not done:
-        cause = "interrupted" if emitter.waker.stopping else emitter.sender.health().last_error
-        log.error(
-            "%s bytes are unsent (%s); run again to resume", f"{progress.backlog_bytes:,}", cause
+    if unkept:
+        log.info(
+            "no offsets were saved for %s%s, so another run sends the same again; "
+            "give a --state-dir to keep them",
+            unkept[0].origin,
+            f" and {len(unkept) - 1:,} more" * bool(unkept[1:]),
         )
-    elif progress.files and not (progress.sent or progress.dropped or progress.rejected):
+    if done and files and not (progress.sent or progress.dropped or progress.rejected):
         log.info("nothing is new since the last run; a fresh --state-dir sends everything again")
     # The console exporter's records have standard output to themselves.
     print(_count(progress), file=sys.stderr if emitter.export.exporter == "console" else sys.stdout)
     return (
-        0 if done and not (progress.rejected or progress.lost_bytes or progress.unreadable) else 1
+        0
+        if done and is_whole and not (progress.rejected or progress.lost_bytes or unreadable)
+        else 1
+    )
+
+
+def _ship_session(emitter: Emitter, session: Session, meter: "_Meter") -> tuple[Progress, bool]:
+    """Returns the progress so far, and whether all of this folder is acknowledged."""
+    zone = zone_of(session.folder)
+    reader = SessionReader(emitter.shipper, session.folder, session.settings, zone=zone)
+    with closing(reader):
+        if not reader.ships_session:
+            raise SettingError(
+                f"another emitter is shipping {session.origin}: use `raylog-otel flush`, "
+                "or give a --state-dir of its own to send everything again"
+            )
+        emitter.readers[:] = [reader]
+        flushing = emitter.flush()
+        emitter.run_until(lambda: flushing.done() or meter.stalled() or emitter.waker.stopping)
+        meter.erase()
+        done, progress = flushing.done(), emitter.shipper.progress()
+        emitter.readers.clear()
+    if progress.state_trouble:
+        log.warning("%s", progress.state_trouble)
+    for path, reason in progress.skipped.items():
+        log.warning("skipped %s: %s", path, reason)
+    return progress, done
+
+
+def _tell_unsent(emitter: Emitter, progress: Progress, folders: int, *, resumes: bool) -> None:
+    log.error(
+        "%s bytes%s are unsent (%s); run again%s",
+        f"{progress.backlog_bytes:,}",
+        f" and {_some(folders, 'more folder')}" * bool(folders),
+        "interrupted" if emitter.waker.stopping else emitter.sender.health().last_error,
+        " to resume" * resumes,
     )
 
 
@@ -63,7 +110,7 @@ class _Meter:
     """Shows progress on a terminal, and notices when there has been none for too long."""
 
     def __init__(self, emitter: Emitter) -> None:
-        self._emitter = emitter
+        self._emitter, self.title = emitter, ""
         # Records on the same terminal are progress enough.
         self._shown = os.isatty(2) and not (emitter.export.exporter == "console" and os.isatty(1))
         self._next_look = 0.0
@@ -80,7 +127,7 @@ class _Meter:
             total = progress.sent_bytes + progress.backlog_bytes
             share = progress.sent_bytes / max(total, 1)
             line = f"{share:4.0%} of {total / 1e6:,.1f} MB, {progress.sent:,} records"
-            print(ERASE_LINE + line, end="", file=sys.stderr, flush=True)
+            print(ERASE_LINE + self.title + line, end="", file=sys.stderr, flush=True)
         failing = self._emitter.sender.health().failing_since is not None
         return failing and now > self._moved_at + LAST_TRY_S
 

@@ -1,0 +1,1 @@
+"""Turns what --session-dir names into ordinary session folders for the readers."""

@@ -1,0 +1,41 @@
+"""What was handed over and is not read, in a few lines however much that is."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from raylog_otel.config import SettingError
+
+_MOST_NAMES, _MOST_LINES = 3, 10
+
+
+class Unusable(SettingError):
+    """A file cannot be unpacked. The message is the cause and the fix, to follow its name."""
+
+
+class Unread:
+    """Paths, by the reason for which they are left out."""
+
+    def __init__(self) -> None:
+        self._paths: dict[str, list[Path]] = defaultdict(list)
+        self.has_failures = False  # Something that should have been read could not be.
+
+    def skip(self, path: Path, reason: str) -> None:
+        self._paths[reason].append(path)
+
+    def fail(self, path: Path, error: OSError | Unusable) -> None:
+        self.has_failures = True
+        self.skip(path, (isinstance(error, OSError) and error.strerror) or str(error))
+
+    def lines(self) -> list[str]:
+        lines = [f"did not read {_listed(paths)}: {why}" for why, paths in self._paths.items()]
+        if rest := [path for paths in list(self._paths.values())[_MOST_LINES:] for path in paths]:
+            lines[_MOST_LINES:] = [f"did not read {_listed(rest)}, for other reasons"]
+        # A file's name need not be text, but JSON must be.
+        return [line.encode(errors="backslashreplace").decode() for line in lines]
+
+
+def _listed(paths: list[Path]) -> str:
+    more = len(paths) - _MOST_NAMES
+    return ", ".join(str(path)[:500] for path in paths[:_MOST_NAMES]) + (
+        f" and {more:,} more" if more > 0 else ""
+    )
