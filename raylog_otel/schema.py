@@ -231,6 +231,16 @@ class JobState:
     UNKNOWN: Final = "UNKNOWN"  # Only its workers' records were found.
 
 
+class Topic:
+    """Values of `topic` in the differences that `why` finds between two runs."""
+
+    PACKAGES: Final = "packages"
+    VERSIONS: Final = "versions"
+    ENTRYPOINT: Final = "entrypoint"
+    METADATA: Final = "metadata"
+    NODES: Final = "nodes"
+
+
 def names(group: type) -> tuple[str, ...]:
     """The names in one of the groups above, in their order."""
     return tuple(value for key, value in vars(group).items() if key.isupper())

@@ -179,7 +179,7 @@ def _offer(error: NoSuchJob, args: argparse.Namespace) -> None:
             name = (job.scope.session if is_alone else "") or job.scope.cluster
             started = terminal.clock(job.started) if job.started else ""
             about = filter(None, (job.scope.cluster, job.name, job.state, started))
-            terminal.notice(f"  --cluster {name}  ({', '.join(about)})")
+            terminal.notice(f"  {error.flag} {name}  ({', '.join(about)})")
     elif error.choices:
         terminal.notice(f"{error}; did you mean {', '.join(job.name for job in error.choices)}?")
     else:

@@ -1,17 +1,17 @@
-"""`raylog-otel why`: the cause of a job's failure, its evidence, and what to try."""
+"""`raylog-otel why`: the cause of a job's failure, its evidence, what changed, and what to try."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from raylog_otel import schema
-from raylog_otel.cli import sources, terminal
+from raylog_otel.cli import changes, sources, terminal
 from raylog_otel.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Terminal
-from raylog_otel.diagnose.diagnosis import diagnose
-from raylog_otel.diagnose.explanation import Diagnosis
+from raylog_otel.config import SettingError
+from raylog_otel.diagnose.explanation import Diagnosis, Evidence
 from raylog_otel.diagnose.job import Job
 from raylog_otel.knowledge.failures import cluster
-from raylog_otel.query import job_records
-from raylog_otel.query.catalog import Catalog
+from raylog_otel.query.answer import Answer, Question, answer
+from raylog_otel.query.runs import NoSuchRun
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import ERROR, rfc3339
 from raylog_otel.rules import failure_table
@@ -22,6 +22,7 @@ causes: {", ".join(schema.names(Cause))}
 
 examples:
   raylog-otel why train-7                                     from this node's files
+  raylog-otel why train-7 --against train-5                   what differs from that run
   raylog-otel why 02000000 --session-dir head --session-dir worker
   raylog-otel why train-7 --from http://victorialogs:9428 --json
 
@@ -32,28 +33,46 @@ _LONGEST_LINE = 300
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", type=sources.text, metavar="JOB", help="a submission id or job id")
+    add_against_arguments(parser)
     sources.add_arguments(parser, _EPILOG, "look no further back")
     sources.add_rules_argument(parser)
 
 
+def add_against_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--against",
+        type=sources.text,
+        metavar="JOB",
+        help="the run to compare with (default: the same job's last good run)",
+    )
+    parser.add_argument(
+        NoSuchRun.flag, type=sources.text, metavar="NAME", help="that run's cluster or session"
+    )
+
+
+def question(args: argparse.Namespace) -> Question:
+    if args.against_cluster and not args.against:
+        raise SettingError(f"{NoSuchRun.flag} needs --against JOB")
+    against = args.against or "", args.against_cluster or ""
+    return Question(args.job, args.since, args.cluster, *against)
+
+
 def run(args: argparse.Namespace) -> int:
-    table = failure_table(sources.rules_file(args))
+    table, asked = failure_table(sources.rules_file(args)), question(args)
 
     def tell(store: Store) -> None:
-        catalog = Catalog(store, args.since, args.cluster)
-        job = catalog.find(args.job)
-        records = job_records.read(store, catalog, [job], table, with_notes=True)[job]
-        found = diagnose(records, table)
+        found = answer(store, asked, table)
         if args.json:
-            print(terminal.as_json(_as_json(job, found, store.gaps())))
+            print(terminal.as_json(as_json(found, store.gaps())))
         else:
-            print(*_lines(job, found, Terminal()), sep="\n")
+            print(*_lines(found, Terminal()), sep="\n")
         sources.tell_gaps(store)
 
     return sources.answer(args, tell, sources.by_either_id(Query(min_severity=ERROR), args.job))
 
 
-def _lines(job: Job, found: Diagnosis, screen: Terminal) -> Iterator[str]:
+def _lines(whole: Answer, screen: Terminal) -> Iterator[str]:
+    job, found = whole.job, whole.diagnosis
     if found.cause == Cause.NONE:
         is_well = found.failure is cluster.NONE
         outcome, colour = "has not failed", GREEN if is_well else YELLOW
@@ -64,21 +83,37 @@ def _lines(job: Job, found: Diagnosis, screen: Terminal) -> Iterator[str]:
     summary = terminal.shortened(found.summary, _LONGEST_LINE)
     heading = screen.paint(f"{job.title} {outcome}:", f"{BOLD};{colour}")
     yield f"{heading} {screen.paint(summary, BOLD)}"
+    if whole.changes:
+        yield from changes.headline(whole.changes, screen)
     if found.evidence:
         yield ""
-    for entry, lines in found.evidence:
-        when, where = screen.paint(terminal.clock(entry.time), DIM), screen.paint(entry.place, CYAN)
-        yield f"  {when}  {where}  {screen.paint(entry.get(Attr.FILE), DIM)}".rstrip()
-        yield from (f"    {screen.paint(terminal.shortened(e, _LONGEST_LINE))}" for e in lines)
+    yield from evidence_lines(found.evidence, screen)
     if found.notes:
         yield ""
         yield from (f"  {screen.paint(note)}" for note in found.notes)
+    if whole.changes:
+        yield from changes.section(job, whole.changes, screen)
     if found.advice:
         yield f"\n{screen.paint('What to try', BOLD)}"
         yield from (f"  - {screen.paint(advice)}" for advice in found.advice)
 
 
-def _as_json(job: Job, found: Diagnosis, gaps: list[str]) -> dict[str, object]:
+def evidence_lines(evidence: Iterable[Evidence], screen: Terminal) -> Iterator[str]:
+    for entry, lines in evidence:
+        when, where = screen.paint(terminal.clock(entry.time), DIM), screen.paint(entry.place, CYAN)
+        yield f"  {when}  {where}  {screen.paint(entry.get(Attr.FILE), DIM)}".rstrip()
+        yield from (f"    {screen.paint(terminal.shortened(e, _LONGEST_LINE))}" for e in lines)
+
+
+def as_json(found: Answer, gaps: list[str]) -> dict[str, object]:
+    return {
+        **diagnosis_as_json(found.job, found.diagnosis),
+        "changes": found.changes and changes.as_json(found.changes),
+        "missing": gaps,
+    }
+
+
+def diagnosis_as_json(job: Job, found: Diagnosis) -> dict[str, object]:
     return {
         "cause": found.cause,
         "kind": found.failure.kind,
@@ -86,18 +121,21 @@ def _as_json(job: Job, found: Diagnosis, gaps: list[str]) -> dict[str, object]:
         "fingerprint": found.fingerprint or None,
         **sources.identity(job),
         "details": found.details,
-        "evidence": [
-            {
-                "time": rfc3339(entry.time),
-                "node_id": entry.get(Tag.NODE_ID) or None,
-                "host": entry.get(Tag.POD) or entry.get(Tag.HOST) or None,
-                "file": entry.get(Attr.FILE) or None,
-                "text": "\n".join(lines),
-            }
-            for entry, lines in found.evidence
-        ],
+        "evidence": evidence_as_json(found.evidence),
         "advice": list(found.advice),
         "runbook": found.failure.runbook or None,
         "notes": found.notes,
-        "missing": gaps,
     }
+
+
+def evidence_as_json(evidence: Iterable[Evidence]) -> list[dict[str, object]]:
+    return [
+        {
+            "time": rfc3339(entry.time),
+            "node_id": entry.get(Tag.NODE_ID) or None,
+            "host": entry.get(Tag.POD) or entry.get(Tag.HOST) or None,
+            "file": entry.get(Attr.FILE) or None,
+            "text": "\n".join(lines),
+        }
+        for entry, lines in evidence
+    ]

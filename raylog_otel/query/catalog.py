@@ -47,15 +47,20 @@ _FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten min
 class NoSuchJob(Exception):
     """A name fits no job, or several. `choices` are those, or the near matches."""
 
+    flag = "--cluster"  # Picks one of several.
+
     def __init__(self, message: str, choices: list[Job], *, ambiguous: bool) -> None:
         super().__init__(message)
         self.choices, self.ambiguous = choices, ambiguous
 
 
 class Catalog:
-    """The jobs in a store. With `since`, those that were there after it, each with all its past."""
+    """The jobs in a store. With `since`, those that were there after it, each with all its past.
 
-    def __init__(self, store: Store, since: int = 0, cluster: str = "") -> None:
+    With `until`, as they were before then. A submission id can be deleted and used again.
+    """
+
+    def __init__(self, store: Store, since: int = 0, cluster: str = "", until: int = 0) -> None:
         self._store, self._since, self._cluster = store, since, cluster
         self._by_submission: dict[tuple[Scope, str], Job] = {}
         self._by_job_id: dict[tuple[Scope, str], Job] = {}
@@ -71,7 +76,9 @@ class Catalog:
         span = _of_sessions_since(store, since) if since else Query()
         found = store.read([_narrowed(each, span) for each in _JOB_QUERIES]) if span else ()
         self._job_records = [
-            entry._replace(body="") if entry.event == Event.ENV_READY else entry for entry in found
+            entry._replace(body="") if entry.event == Event.ENV_READY else entry
+            for entry in found
+            if not until or entry.time < until
         ]
         self._learn_ids(self._job_records)
         self._pair_across_folders()

@@ -19,6 +19,8 @@ PLACEMENT_FIELDS = (
     Tag.HOST,
     Tag.POD,
     Tag.ROLE,
+    Tag.NODE_GROUP,
+    Tag.TPU_TYPE,
 )
 WORK_SOURCES = (Source.DRIVER, Source.WORKER, Source.SERVE, Source.TPU)
 
