@@ -1,6 +1,6 @@
 """Which of Ray's lines below the level of a warning the lean profile still ships."""
 
-from raylog_otel.knowledge import messages, waiting
+from raylog_otel.knowledge import messages, versions, waiting
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.schema import Source
 
@@ -10,6 +10,8 @@ KEPT = {
     Source.SYSTEM: (
         # What `why` and `jobs` look for.
         messages.CONNECTED,
+        versions.RAY_WORDS,
+        versions.MONITOR_WORDS,
         messages.NODE_LEFT,
         messages.GCS_STOPPED,
         messages.GCS_LOST,

@@ -2,8 +2,6 @@
 
 import re
 
-from raylog_otel.schema import Source
-
 _NAME = r"(?P<name>[A-Za-z0-9][\w.-]{0,200})"
 _VERSION = r"(?P<version>\d[\w.+!]{0,100})"
 _REPOSITORY = r"\S{1,400}/(?P<name>[\w.-]{1,200}?)(?:\.git)?"
@@ -48,6 +46,3 @@ BUILDS = (
     re.compile(rf"Failed to (?:download and )?build `{_NAME}=={_VERSION}`"),
 )
 INSTALLERS = ("pip", "uv")  # Ray installs them first, if it has to.
-
-# By source, the lines above that Ray logs among its routine ones.
-AMID_ROUTINE = {Source.SYSTEM: (RAY_WORDS, MONITOR_WORDS), Source.RUNTIME_ENV: (IN_USE_WORDS,)}
