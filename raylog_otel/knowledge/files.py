@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from raylog_otel.knowledge import exec_jobs, timestamps
+from raylog_otel.knowledge import exec_jobs, layouts, timestamps
 from raylog_otel.records import Part, Value
 from raylog_otel.schema import Attr, Source
 
@@ -112,7 +112,9 @@ _ROWS = [
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})", re.DOTALL)
 _TPU_NAME = re.compile(_TPU_FILE)
 # Rewritten in place, or not text: profiles, spilled objects and archives.
-_NOT_A_LOG = re.compile(r"(?:.*/)?debug_state[^/]*\.txt|.*\.(?:gz|zip|bin|prof|nsys-rep|svg|pb)")
+_NOT_A_LOG = re.compile(
+    r"(?:.*/)?debug_state[^/]*\.txt|.*\.(?i:gz|tgz|tar|zip|bz2|xz|zst|bin|prof|nsys-rep|svg|pb)"
+)
 # Where Ray's profilers write, whatever the format: memray, Nsight, ROCm, torch, JAX and py-spy.
 _PROFILE = re.compile(
     r"(?:memray|nsight|rocprof_sys|profiles)/.*|\w{1,40}_cpu_profiling\.\w+", re.DOTALL
@@ -138,7 +140,7 @@ def core_log(worker: LogInfo) -> str:
 def part_of(key: str) -> Part | None:
     """The log that a file is a part of, given its key as if it had never been moved or rotated."""
     key = key.removeprefix("old/")
-    if _PROFILE.fullmatch(key):
+    if _PROFILE.fullmatch(key) or layouts.MAC_METADATA.fullmatch(key.rpartition("/")[2]):
         return None
     rotated = _ROTATED.fullmatch(key)
     if rotated and not _TPU_NAME.fullmatch(key.rpartition("/")[2]):

@@ -19,16 +19,28 @@ def without_repeats(sessions: Sequence[Session], unread: Unread) -> list[Session
     """Of each node and session the largest copy. Another is named if it holds anything more."""
     if len(sessions) < 2:
         return list(sessions)
+    identities = {each.origin: _identity(each.folder) for each in sessions}
+    names = {ids: name for ids, name in identities.values() if name}
+    newest_in = {origin.parent: origin for origin in sorted(identities) if _is_dated(origin)}
     copies: dict[object, list[Session]] = defaultdict(list)
     for session in sessions:
-        copies[_identity(session.folder) or session.origin].append(session)
+        ids, name = identities[origin := session.origin]
+        if ids:  # A renamed copy's logs need not name its session.
+            copies[ids, name or names.get(ids)].append(session)
+        else:
+            is_latest = origin.name == LATEST
+            copies[newest_in.get(origin.parent, origin) if is_latest else origin].append(session)
     return [_largest(each, unread) if each[1:] else each[0] for each in copies.values()]
 
 
-def _identity(session_dir: Path) -> tuple[object, ...]:
+def _identity(session_dir: Path) -> tuple[frozenset[str], object]:
+    """The ids of its nodes, and the name of its session."""
     nodes = node_files.nodes(session_dir)
-    ids = sorted(node.node_id for node in nodes if node.node_id)
-    return (nodes[0].resource.get(Tag.SESSION), *ids) if ids else ()
+    return frozenset(filter(None, (n.node_id for n in nodes))), nodes[0].resource.get(Tag.SESSION)
+
+
+def _is_dated(folder: Path) -> bool:
+    return bool(files.SESSION_NAME.fullmatch(folder.name))
 
 
 def _largest(copies: list[Session], unread: Unread) -> Session:
@@ -36,7 +48,7 @@ def _largest(copies: list[Session], unread: Unread) -> Session:
 
     def worth(copy: Session) -> tuple[int, bool, bool]:
         has_state = (copy.folder / DEFAULT_NAME).is_dir()
-        return sum(sizes[copy.origin].values()), has_state, copy.origin.name != LATEST
+        return sum(sizes[copy.origin].values()), has_state, _is_dated(copy.folder)
 
     largest = max(copies, key=worth)
     for copy in copies:

@@ -51,6 +51,8 @@ class SessionMaker:
         is_unpacked = self._scratch.holds(logs.path)
         is_ordinary = above is not None and logs.path.name == "logs" and not is_unpacked
         origin = above.resolve() if above and is_ordinary else logs.shown
+        if is_unpacked and above:
+            origin = origin.parent
         settings = replace(settings, tpu_log_dir=settings.tpu_log_dir or node.tpu_dir)
         gzipped = self._gzipped_logs(logs)
         if gzipped and not (settings.is_copy or is_unpacked):
