@@ -48,7 +48,8 @@ def _given(args: argparse.Namespace) -> list[Settings]:
         raise SettingError("give at most one --tpu-log-dir for each --session-dir")
     if not (args.session_dir or args.tpu_log_dir or os.getenv(config.PREFIX + "SESSION_DIR")):
         job = (args.job or "") if "job" in args else None
-        args.session_dir = list(map(str, exec_folders.to_read(job)))
+        others = exec_folders.to_compare(job, args.against) if job and "against" in args else []
+        args.session_dir = list(map(str, dict.fromkeys([*exec_folders.to_read(job), *others])))
     names = ("MASK", "MASK_PATTERN") if len(args.session_dir) > 1 else _KEPT
     environ = {config.PREFIX + name: os.environ.get(config.PREFIX + name, "") for name in names}
     pairs = itertools.zip_longest(args.session_dir or [""], args.tpu_log_dir, fillvalue="")

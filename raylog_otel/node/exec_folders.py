@@ -16,8 +16,9 @@ from pathlib import Path
 
 from raylog_otel.config import SettingError, Settings
 from raylog_otel.knowledge import exec_jobs
-from raylog_otel.node import sessions
+from raylog_otel.node import sessions, state
 from raylog_otel.node.state import DEFAULT_NAME, FolderLock
+from raylog_otel.schema import JobState
 
 MOST_JOBS, MOST_BYTES = 100, 1024**3
 LISTED_JOBS = 20  # Each may have a session of its own to read.
@@ -77,6 +78,18 @@ def to_read(job: str | None) -> list[Path]:
     return [] if is_newer else found
 
 
+def to_compare(job: str, against: str | None) -> list[Path]:
+    """The folders of the run that `why` compares a job with, if both are jobs of `exec`."""
+    jobs = _jobs()
+    if root() / job not in jobs:
+        return []
+    if against:
+        return _folders_of(root() / against) if root() / against in jobs else []
+    name, earlier = _name_of(root() / job), jobs[: jobs.index(root() / job)]
+    good = (each for each in reversed(earlier) if _name_of(each) == name and _has_succeeded(each))
+    return next(map(_folders_of, good), [])
+
+
 def is_job_folder(folder: Path) -> bool:
     return exec_jobs.is_id(folder.name)
 
@@ -84,6 +97,20 @@ def is_job_folder(folder: Path) -> bool:
 def _folders_of(folder: Path) -> list[Path]:
     found = dict.fromkeys([folder, *(link.resolve() for link in _links(folder))])
     return [each for each in found if os.path.isdir(each / "logs")]
+
+
+def _name_of(folder: Path) -> str:
+    found = filter(None, (state.exec_job(each, folder.name) for each in _folders_of(folder)))
+    return next((metadata.get(state.EXEC_NAME_KEY, "") for _, metadata in found), "")
+
+
+def _has_succeeded(folder: Path) -> bool:
+    end = exec_jobs.ENDED.format(folder.name, JobState.SUCCEEDED).encode()
+    for each in _folders_of(folder):
+        with suppress(OSError):
+            if end in (each / "logs" / exec_jobs.events_log(folder.name)).read_bytes():
+                return True
+    return False
 
 
 def _links(folder: Path) -> list[Path]:

@@ -260,3 +260,13 @@ def test_the_output_is_rotated_and_one_older_part_is_kept(execs, monkeypatch, ou
         files.add_output(b"%d\n" % number)
 
     assert output(job.submission_id) == ["2", "3", "4"]
+
+
+def test_a_job_is_compared_with_its_last_good_run_without_naming_a_folder(execs, why):
+    good, other, failed, last = (
+        job_in(execs.run("sh", "-c", f"exit {code}", flags=("--name", name)).stderr)
+        for name, code in (("bert", 0), ("vit", 0), ("bert", 1), ("bert", 2))
+    )
+
+    assert why(last)["changes"]["against"]["submission_id"] == good
+    assert why(failed, "--against", other)["changes"]["summary"] == "the entrypoint"
