@@ -1,4 +1,4 @@
-"""Measures what a real two-node cluster sends, and how it asks the GCS.
+"""Measures what a real two-node cluster sends.
 
     python -m benchmarks.volume [--profile lean] [--idle-minutes 5] [--jobs 100] [--burst 500]
 
@@ -8,14 +8,11 @@ It needs the namespaces of the end-to-end tests.
 import argparse
 import json
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import psutil
 
 from tests.support.cluster import Cluster, Ray
 from tests.support.receiver import Receiver
@@ -42,22 +39,11 @@ def totals(cluster):
     return counts
 
 
-def watch_children(cluster, peaks, done):
-    emitters = [node.emitters[0] for node in cluster.nodes.values()]
-    while not done.wait(0.2):
-        with suppress(psutil.Error):
-            for child in (child for emitter in emitters for child in emitter.children()):
-                peaks[child.pid] = max(peaks.get(child.pid, 0), child.memory_info().rss)
-
-
 @contextmanager
 def measured(cluster, title):
     before, first, began = totals(cluster), len(cluster.receiver.records), time.monotonic()
-    peaks, done = {}, threading.Event()
-    threading.Thread(target=watch_children, args=(cluster, peaks, done), daemon=True).start()
     yield
     counts = totals(cluster) - before
-    done.set()
     records = cluster.receiver.records[first:]
     sources = Counter(record.attributes["log_source"] for record in records)
     owned = [each for each in records if each.attributes["log_source"] in ("worker", "driver")]
@@ -69,7 +55,6 @@ def measured(cluster, title):
         f"{counts['wire_bytes']:,} bytes on the wire",
         f"{sum('submission_id' in each.resource for each in owned):,} of {len(owned):,} "
         "worker and driver records name a submission",
-        f"{len(peaks)} children asked the GCS, of up to {max(peaks.values(), default=0) >> 20} MiB",
         sep="\n  ",
         flush=True,
     )

@@ -211,9 +211,6 @@ class Pipeline:
                 yield start, min(record.time, written)
             start = line_end
 
-    def close(self) -> None:
-        self._gcs.close()
-
     def _around_fault(self, log: LogInfo, chunk: Chunk, now: float) -> Step:
         """A bug in a parser costs one line its parsing: halve the chunk until it is alone."""
         data = chunk.data

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import commands
 from tests.support.cluster import Ray
+from tests.support.gcs import PretendGcs
 from tests.support.pretend_ray import Host
 from tests.support.receiver import Receiver
 from tests.support.shipping import Rig
@@ -81,6 +82,12 @@ def rig(tmp_path):
 def receiver():
     with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def pretend_gcs():
+    with PretendGcs() as gcs:
+        yield gcs
 
 
 @pytest.fixture

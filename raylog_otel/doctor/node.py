@@ -95,8 +95,12 @@ class ThisNode:
         return Finding("hook", OK, f"{detail}; only `ray start` calls it, so {_OR_EXEC}")
 
     def _ray_python(self) -> str:
-        if self._raylet and (python := finder.describe_raylet(self._raylet).ray_python):
-            return python
+        # Anyone can name a process raylet, and this interpreter is going to be run.
+        if self._raylet and processes.is_ours(self._raylet.process.pid):
+            with suppress(ValueError, LookupError):
+                python = shlex.split(self._raylet.flags["python_worker_command"])[0]
+                if os.access(python, os.X_OK):
+                    return python
         with suppress(OSError), open(shutil.which("ray") or "", "rb") as script:
             python = os.fsdecode(script.readline(4096)).removeprefix("#!").strip()
             if os.path.basename(python).startswith("python") and os.path.isfile(python):

@@ -1,13 +1,9 @@
 """Finds and tags a session folder's nodes, from its files, its state and running raylets."""
 
-import importlib.util
 import itertools
 import json
 import os
-import shlex
-import shutil
 import socket
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -169,24 +165,22 @@ def describe_raylet(raylet: Raylet) -> Node:
         address=flags.get("node_ip_address", ""),
         started_ns=raylet.process.started_ns(),
     )
-    # Anyone can name a process raylet, and this interpreter is going to be run.
+    # Anyone can name a process raylet, and this address is going to get the token.
     if not processes.is_ours(raylet.process.pid):
         return node
     return replace(
         node,
         ray_version=_installed_version(raylet),
         gcs_address=flags.get("gcs_address", ""),
-        ray_python=_python(flags.get("python_worker_command", "")),
         ray_environ=_client_environ(raylet.environ),
     )
 
 
 def reach_from_sidecar(node: Node, session_dir: Path) -> Node:
-    """A sidecar sees no raylet, but can ask the GCS if its image has Ray."""
-    if python := _python(""):
-        with suppress(OSError):
-            address = (session_dir.parent / sessions.ADDRESS_FILE).read_text().strip()
-            return replace(node, gcs_address=address, ray_python=python)
+    """A sidecar sees no raylet, but finds the GCS's address on the shared volume."""
+    with suppress(OSError):
+        address = (session_dir.parent / sessions.ADDRESS_FILE).read_text().strip()
+        return replace(node, gcs_address=address)
     return node
 
 
@@ -204,17 +198,6 @@ def _labels(text: str) -> dict[str, str]:
     with suppress(ValueError, AttributeError):
         return {name: str(value) for name, value in json.loads(text).items()}
     return {}
-
-
-def _python(worker_command: str) -> str:
-    with suppress(ValueError, IndexError):
-        if os.access(python := shlex.split(worker_command)[0], os.X_OK):
-            return python
-    if importlib.util.find_spec("ray"):
-        return sys.executable
-    # The emitter may have an environment of its own, beside the one that has `ray`.
-    command = shutil.which("ray")
-    return (command and shutil.which("python", path=os.path.dirname(command))) or ""
 
 
 def _client_environ(environ: Mapping[str, str]) -> dict[str, str]:

@@ -51,13 +51,12 @@ class Node:
     ended_ns: int | None = None  # When it was last seen, if it is known to be gone.
     ray_version: str = ""  # Empty on a worker node whose raylet is out of sight.
     gcs_address: str = ""  # Empty where there is no live Ray to ask.
-    ray_python: str = ""  # An interpreter that can import this node's Ray.
-    # What that interpreter needs to be let in by the GCS. It can hold a token: never save it.
+    # What a client needs to be let in by the GCS. It can hold a token: never save it.
     ray_environ: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def can_ask_gcs(self) -> bool:
-        return bool(self.gcs_address and self.ray_python)
+        return bool(self.gcs_address)
 
 
 @dataclass(frozen=True, slots=True)

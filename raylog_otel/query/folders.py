@@ -114,7 +114,6 @@ class FolderReader:
 
     def close(self) -> None:
         self._tailer.close()
-        self._pipeline.close()
 
     def _read_all(self, now: float) -> Iterator[Batch]:
         for count, log in enumerate(sorted(self._unread, key=_read_order)):

@@ -1,19 +1,21 @@
 """Each of Serve's applications belongs to the job that deployed it, and to no other."""
 
+import io
 import os
 import pickle
 import re
-import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from raylog_otel.attribute.applications import Application, Claim
-from raylog_otel.evidence.gcs_probe import read_deploys
-from raylog_otel.node.identity import Node, SessionNodes
+from raylog_otel.evidence.serve_checkpoint import read_deploys
+from raylog_otel.node.identity import SessionNodes
 from raylog_otel.records import SECOND
-from tests.support.stages import JOB, NODE, OUT, nanoseconds
+from tests.support.emitting import figure
+from tests.support.stages import JOB, OUT, nanoseconds
 from tests.support.waiting import until
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "serve"
@@ -23,23 +25,6 @@ JOB_IDS = {
     "ray-2.61": {"s1": "02000000", "s2": "05000000", "s3": "06000000", "s4": "07000000"},
 }
 OUTDATED = "Stopping 1 replicas of Deployment(name='M', app='a') with outdated versions."
-RAYLET = """
-import os
-
-class GcsClient:
-    def __init__(self, address):
-        pass
-
-    def get_all_job_info(self, **options):
-        return {}
-
-    def internal_kv_keys(self, prefix, namespace, **options):
-        return [prefix + b"x-serve-application-state-checkpoint"] * (namespace == b"serve")
-
-    def internal_kv_multi_get(self, keys, namespace, **options):
-        with open(os.environ["CHECKPOINT"], "rb") as file:
-            return dict.fromkeys(keys if namespace == b"serve" else (), file.read())
-"""
 
 
 def load(session, release, node):
@@ -120,13 +105,9 @@ def test_a_worker_nodes_files_alone_name_no_wrong_job(stages, release):
     assert {each.ids for each in records} == {(None, None)}
 
 
-def test_the_gcs_gives_a_worker_nodes_lines_and_events_to_their_deployers(stages, tmp_path):
-    (tmp_path / "ray").mkdir()
-    (tmp_path / "ray" / "__init__.py").touch()
-    (tmp_path / "ray" / "_raylet.py").write_text(RAYLET)
-    environ = {"PYTHONPATH": str(tmp_path), "CHECKPOINT": f"{FIXTURES}/ray-2.44/checkpoint.pickle"}
-    node = Node(NODE, gcs_address="gcs", ray_python=sys.executable, ray_environ=environ)
-    session = stages(live=True, nodes=SessionNodes(node))
+def test_the_gcs_gives_a_worker_nodes_lines_and_events_to_their_deployers(stages, pretend_gcs):
+    pretend_gcs.checkpoint = (FIXTURES / "ray-2.44" / "checkpoint.pickle").read_bytes()
+    session = stages(live=True, nodes=SessionNodes(pretend_gcs.node()))
     names = load(session, "ray-2.44", "worker")
     first = next(name for name in names if name.startswith("serve/replica_two_b"))
 
@@ -136,7 +117,6 @@ def test_the_gcs_gives_a_worker_nodes_lines_and_events_to_their_deployers(stages
         return session.read(first, final=False, quiet_s=2)
 
     records = until(read_first) + session.read_all()
-    session.pipeline.close()
 
     def job_ids(text):
         return {each.ids[0] for each in records if each.body.startswith(text)}
@@ -211,8 +191,23 @@ def test_nothing_in_serves_checkpoint_is_run(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    assert read_deploys(pickle.dumps({"app": MakesAFolder()})) == read_deploys(b"junk") == []
+    for checkpoint in pickle.dumps({"app": MakesAFolder()}), b"junk":
+        assert read_deploys(io.BytesIO(checkpoint)) == []
     assert not (tmp_path / "made").exists()
+
+
+def test_a_models_weights_in_serves_checkpoint_take_no_memory(tmp_path):
+    info = SimpleNamespace(weights=bytes(64 << 20), deployer_job_id=JOB, start_time_ms=5)
+    target = SimpleNamespace(deployment_infos={"M": info}, api_type=SimpleNamespace())
+    with (tmp_path / "checkpoint").open("w+b") as checkpoint:
+        pickle.dump({"app": target}, checkpoint)
+        checkpoint.seek(0)
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        before_kib = figure(os.getpid(), "status", "VmHWM")
+
+        assert read_deploys(checkpoint) == [("app", JOB, 5)]
+
+    assert figure(os.getpid(), "status", "VmHWM") - before_kib < 16 << 10
 
 
 def test_a_replicas_memory_kill_is_an_event_of_its_deployer(stages):

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import trustme
 
 from tests.support.cluster import PATIENCE_S, Cluster
 from tests.support.commands import raylog_otel
@@ -45,13 +46,27 @@ NAMES = {
 }
 
 
+def tls_environ(folder):
+    authority = trustme.CA()
+    issued = authority.issue_cert("10.77.0.1", "10.77.0.2", "127.0.0.1", "localhost")
+    files = {
+        "RAY_TLS_CA_CERT": authority.cert_pem,
+        "RAY_TLS_SERVER_CERT": issued.cert_chain_pems[0],
+        "RAY_TLS_SERVER_KEY": issued.private_key_pem,
+    }
+    for name, pem in files.items():
+        pem.write_to_path(folder / name)
+    return {"RAY_USE_TLS": "1", **{name: folder / name for name in files}}
+
+
 @pytest.fixture(scope="module")
 def cluster(ray, tmp_path_factory):
-    """After its jobs have run, side by side."""
+    """After its jobs have run, side by side. It has TLS, and the newest Ray wants a token too."""
     folder = tmp_path_factory.mktemp("names")
     script = folder / "job.py"
     script.write_text(SCRIPT)
     env = {"RUNTIME_ENV_RETRY_TIMES": "1", "RUNTIME_ENV_RETRY_INTERVAL_MS": "1"}
+    env |= tls_environ(folder)
     with Receiver() as receiver, Cluster(ray, folder, receiver, env) as cluster:
         cluster.start_head()
         cluster.start_worker()

@@ -1,81 +1,26 @@
-"""The rate of look-ups, with the real child but a stand-in for Ray. tests/e2e asks a real GCS."""
+"""The rate of look-ups, and what a failed one costs."""
 
 import json
-import sys
+import threading
 from datetime import datetime
 
 import pytest
 
+from raylog_otel.attribute.attribution import OWNER_WAIT_S
 from raylog_otel.evidence import gcs
-from raylog_otel.node.identity import Node, SessionNodes
-from tests.support.stages import NODE, OUT
+from raylog_otel.node.identity import SessionNodes
+from tests.support.gcs import driver
+from tests.support.stages import JOB, NODE, OUT
 from tests.support.waiting import until
-
-RAYLET = """
-import json, os
-from types import SimpleNamespace as Fields
-
-def note(text):
-    with open(os.environ["CALLS"], "a") as calls:
-        print(text, file=calls)
-
-class JobID:
-    from_hex = staticmethod(bytes.fromhex)
-
-class GcsClient:
-    def __init__(self, address):
-        note("child")
-        print("Ray's own noise")
-        if os.environ.get("RAY_AUTH_TOKEN") != "right":
-            raise PermissionError("wrong token")
-
-    def get_all_job_info(self, **options):
-        note("request")
-        return {
-            number: Fields(
-                job_id=number.to_bytes(4, "little"),
-                start_time=0,
-                entrypoint="",
-                config=Fields(
-                    ray_namespace="_ray_internal_dashboard" if number == 501 else "",
-                    metadata={"job_submission_id": f"job-{number}"},
-                ),
-            )
-            for number in range(1, 502)
-        }
-
-    async def async_get_all_actor_info(self, **options):
-        with open(os.environ["CALLS"] + ".pending") as pending:
-            name, node_id, env = json.load(pending)
-        address = Fields(node_id=bytes.fromhex(node_id))
-        times = {"start_time": 0, "end_time": 0}
-        name = "_ray_internal_job_actor_" + name
-        return {1: Fields(name=name, address=address, serialized_runtime_env=env, **times)}
-
-    def internal_kv_keys(self, prefix, **options):
-        return []
-
-    def internal_kv_multi_get(self, keys, **options):
-        return {}
-"""
 
 
 @pytest.fixture
-def live(stages, tmp_path):
-    (tmp_path / "ray").mkdir()
-    (tmp_path / "ray" / "__init__.py").touch()
-    (tmp_path / "ray" / "_raylet.py").write_text(RAYLET)
-    calls, sessions = tmp_path / "calls", []
-
-    def make(token):
-        environ = {"PYTHONPATH": str(tmp_path), "CALLS": str(calls), "RAY_AUTH_TOKEN": token}
-        node = Node(NODE, gcs_address="gcs", ray_python=sys.executable, ray_environ=environ)
-        sessions.append(stages(live=True, nodes=SessionNodes(node)))
-        return sessions[-1], lambda: calls.read_text().split()
-
-    yield make
-    for session in sessions:
-        session.pipeline.close()
+def session(stages, pretend_gcs):
+    pretend_gcs.drivers = {"ff010000": driver(0, "_ray_internal_dashboard")} | {
+        n.to_bytes(4, "little").hex(): driver(0, job_submission_id=f"job-{n}")
+        for n in range(1, 501)
+    }
+    return stages(live=True, nodes=SessionNodes(pretend_gcs.node()))
 
 
 def read_when_free(session, name, **options):
@@ -86,8 +31,7 @@ def read_when_free(session, name, **options):
     return until(read)
 
 
-def test_five_hundred_jobs_cost_one_child_and_one_request(live):
-    session, calls = live("right")
+def test_five_hundred_jobs_cost_one_look_up(session, pretend_gcs):
     names = [f"worker-{n:056x}-{n.to_bytes(4, 'little').hex()}-{n}.out" for n in range(1, 501)]
     for name in names:
         assert session.write(name, "text\n").read(name, final=False) == []
@@ -95,11 +39,13 @@ def test_five_hundred_jobs_cost_one_child_and_one_request(live):
     records = [read_when_free(session, name)[0] for name in names]
 
     assert [record.ids[1] for record in records] == [f"job-{number}" for number in range(1, 501)]
-    assert calls() == ["child", "request"]
+    assert pretend_gcs.calls.count("GetAllJobInfo") == 1
 
 
-def test_a_refused_look_up_costs_only_the_tag_and_is_tried_again_ever_later(live, caplog):
-    session, calls = live("wrong")
+def test_a_refused_look_up_costs_only_the_tag_and_is_tried_again_ever_later(
+    session, pretend_gcs, caplog
+):
+    pretend_gcs.token = "another"
 
     (record,) = read_when_free(session.write(OUT, "text\n"), OUT)
 
@@ -108,17 +54,43 @@ def test_a_refused_look_up_costs_only_the_tag_and_is_tried_again_ever_later(live
     for _ in range(50):  # Nothing waits for the GCS now, and nothing asks it yet.
         session.pipeline.poll_gcs(session.now)
         assert session.write(OUT, "text\n").read(OUT, final=False)
-    assert calls() == ["child"]
+    assert len(pretend_gcs.calls) == 1
     session.pipeline.poll_gcs(session.now + gcs.FIRST_PAUSE_S)
-    until(lambda: calls() == ["child", "child"])
+    until(lambda: len(pretend_gcs.calls) == 2)
 
 
-def test_an_answer_from_before_an_install_does_not_name_its_owner(live, tmp_path):
-    session, _ = live("right")
+def test_a_gcs_that_hangs_holds_a_line_only_for_the_usual_wait(session, pretend_gcs):
+    released = threading.Event()
+    pretend_gcs.InternalKVKeys = lambda _: released.wait() and []
+    assert session.write(OUT, "text\n").read(OUT, final=False) == []
+    session.pipeline.poll_gcs(session.now)
+    until(lambda: pretend_gcs.calls)
+
+    session.now += OWNER_WAIT_S
+    try:
+        session.pipeline.poll_gcs(session.now)
+        assert [each.ids for each in session.read(OUT, final=False)] == [(JOB, None)]
+    finally:
+        released.set()
+
+
+def test_a_node_that_is_out_of_threads_loses_only_the_tag(session, monkeypatch, caplog):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(threading.Thread, "start", refuse)
+        (record,) = read_when_free(session.write(OUT, "text\n"), OUT)
+
+    assert record.ids == (JOB, None)
+    assert "can't start new thread" in caplog.text
+
+
+def test_an_answer_from_before_an_install_does_not_name_its_owner(session, pretend_gcs):
     env, name = json.dumps({"env_vars": {"RAY_worker_niceness": "0"}}), "runtime_env_agent.log"
 
     def set_up(submission_id):
-        (tmp_path / "calls.pending").write_text(json.dumps([submission_id, NODE, env]))
+        pretend_gcs.supervisors = [(submission_id, NODE, env)]
         prefix = f"{datetime.now():%Y-%m-%d %H:%M:%S,%f}"[:-3] + "\tINFO a.py:1 -- "
         session.write(name, f"{prefix}Creating runtime env: {env} with timeout\n")
         session.write(name, f"{prefix}Successfully created runtime env: {env}, context: {{}}\n")

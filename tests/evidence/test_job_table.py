@@ -1,16 +1,13 @@
-"""A job's name and owner on its records, with the real child but a stand-in for Ray."""
+"""A job's name and owner on its records, with a stand-in for the GCS."""
 
 import json
-import shutil
-import sys
 
 import pytest
 
 from raylog_otel.evidence import gcs, job_table
 from raylog_otel.node import state
-from raylog_otel.node.identity import Node, SessionNodes
+from raylog_otel.node.identity import SessionNodes
 from raylog_otel.records import MILLISECOND, SECOND
-from tests.support import gcs as stand_in
 from tests.support.gcs import driver, driver_of, submission
 from tests.support.stages import JOB, NODE, OUT, WRITTEN, Stages
 from tests.support.waiting import until
@@ -41,26 +38,19 @@ def named(record):
 class Live(Stages):
     """A node under its emitter."""
 
-    def __init__(self, folder, **settings):
-        (folder / "ray").mkdir()
-        (folder / "ray" / "__init__.py").touch()
-        shutil.copy(stand_in.__file__, folder / "ray" / "_raylet.py")
-        self.gcs = folder / "gcs"
-        self.gcs.with_suffix(".calls").touch()
-        environ = {"PYTHONPATH": str(folder)}
-        node = Node(NODE, gcs_address=str(self.gcs), ray_python=sys.executable, ray_environ=environ)
+    def __init__(self, folder, pretend_gcs, **settings):
+        self.gcs, node = pretend_gcs, pretend_gcs.node()
         super().__init__(folder / "session", live=True, nodes=SessionNodes(node), **settings)
         self.state = state.StateFolder(self.folder)
         state.save_node(self.state, state.SavedNode(node, self.folder))
 
     def holds(self, submissions, drivers=None):
-        draft = self.gcs.with_suffix(".draft")
-        draft.write_text(json.dumps({"submissions": submissions, "drivers": drivers or {}}))
-        draft.replace(self.gcs)
+        self.gcs.submissions, self.gcs.drivers = submissions, drivers or {}
         return self
 
-    def calls(self):
-        return self.gcs.with_suffix(".calls").read_text().split()
+    @property
+    def look_ups(self):
+        return self.gcs.calls.count("InternalKVKeys")
 
     def shipped(self, name, count=1):
         records = []
@@ -75,11 +65,9 @@ class Live(Stages):
 
 
 @pytest.fixture
-def live(tmp_path, monkeypatch):
+def live(tmp_path, monkeypatch, pretend_gcs):
     monkeypatch.setattr(gcs, "ASK_EVERY_S", 0)
-    session = Live(tmp_path)
-    yield session
-    session.pipeline.close()
+    return Live(tmp_path, pretend_gcs)
 
 
 def test_a_job_with_no_driver_has_its_name_on_its_events(live):
@@ -100,7 +88,7 @@ def test_a_workers_first_line_has_all_tags_after_one_request_and_no_metadata(liv
 
     assert (printed.ids, named(printed)) == ((JOB, "a"), (None, "ana"))
     assert not [key for key in printed.attributes if key.startswith("job.")]
-    assert live.calls().count("request") == 1
+    assert live.look_ups == 1
 
 
 def test_a_plain_driver_has_its_name_and_its_first_line_has_its_entrypoint(live):
@@ -131,7 +119,7 @@ def test_a_drivers_first_line_waits_until_the_gcs_has_its_job(live, job, tags):
     def has_asked_twice():
         live.pipeline.poll_gcs(live.now)
         assert live.read(CORE, final=False, quiet_s=60) == []
-        return live.calls().count("request") > 1
+        return live.look_ups > 1
 
     until(has_asked_twice)
     (first,) = live.holds({}, {JOB: job}).shipped(CORE)
@@ -139,7 +127,7 @@ def test_a_drivers_first_line_waits_until_the_gcs_has_its_job(live, job, tags):
     assert (first.ids[0], named(first)[0]) == tags
 
 
-def test_a_backlog_of_submissions_costs_one_child_and_few_requests(live):
+def test_a_backlog_of_submissions_costs_few_look_ups(live):
     count = 400
     live.holds({f"s{n}": submitted(n, owner=f"o{n}") for n in range(count)})
     live.write(EVENTS, "".join(event(f"s{n}", n) for n in range(count)))
@@ -147,22 +135,21 @@ def test_a_backlog_of_submissions_costs_one_child_and_few_requests(live):
     records = live.shipped(EVENTS, count)
 
     assert [named(each)[1] for each in records] == [f"o{n}" for n in range(count)]
-    assert (live.calls().count("child"), live.calls().count("request")) == (1, 2)
+    assert live.look_ups == 2
 
 
 def test_an_earlier_submission_is_not_read_again_for_a_later_one(live):
     live.holds({"a": submitted()}).write(EVENTS, event("a")).shipped(EVENTS)
     live.holds({"a": submitted(), "b": submitted(5)}).write(EVENTS, event("b", 5)).shipped(EVENTS)
 
-    assert live.calls() == ["child", "request", "a", "request", "b"]
+    assert live.gcs.read == ["a", "b"]
 
 
 def test_a_restarted_emitter_and_a_reader_need_no_gcs(live):
     train = submitted(name="bert", api_key="made-up-0123456789")
     live.holds({"a": train}, {JOB: driver_of("a", train, WRITTEN // MILLISECOND)})
     live.write(OUT, "before\n").shipped(OUT)
-    live.pipeline.close()
-    live.gcs.unlink()
+    live.holds({})
 
     live.restart()
     (after,) = live.write(OUT, "after\n").read(OUT, final=False)
@@ -191,6 +178,8 @@ def test_a_deleted_jobs_events_do_not_get_the_owner_of_the_next_with_its_id(live
 
 
 def test_a_failed_look_up_costs_only_the_tags(live, caplog):
+    live.gcs.token = "another"
+
     (started,) = live.write(EVENTS, event("a")).shipped(EVENTS)
 
     assert (started.event, started.ids, named(started)) == (

@@ -1,5 +1,4 @@
 import json
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -131,13 +130,12 @@ def test_a_running_raylet_gives_its_tags_and_the_way_to_its_gcs(tmp_path, raylet
     session_dir = make_session(tmp_path)
     raylet(
         *(session_dir, "a1", "--head", "--gcs-address=10.0.0.1:6379"),
-        f"--python_worker_command={sys.executable} setup_worker.py",
         f"--labels={json.dumps({'ray.io/tpu-worker-id': '0'})}",
         env={"RAY_AUTH_TOKEN": "s3cret", "RAY_CLUSTER_NAME": "pets", "TPU_WORKER_ID": "5"},
     )
     finder = NodeFinder(session_dir, Settings())
     node = finder.nodes.own
-    assert (node.gcs_address, node.ray_python) == ("10.0.0.1:6379", sys.executable)
+    assert node.gcs_address == "10.0.0.1:6379"
     assert node.ray_environ["RAY_AUTH_TOKEN"] == "s3cret"
     expected = {"ray.node.role": "head", "ray.cluster.name": "pets", "tpu_worker_id": "0"}
     assert expected.items() <= node.resource.items()

@@ -137,11 +137,7 @@ class SessionReader:
         inherit = [
             folder for state in states for folder in state.all_offsets() if folder != offsets
         ]
-        try:
-            session = self._shipper.follow(pipeline, offsets, inherit=inherit, live=self._live)
-        except OffsetsInUse:
-            pipeline.close()
-            raise
+        session = self._shipper.follow(pipeline, offsets, inherit=inherit, live=self._live)
         self._following = pipeline, session
         restore_user_jobs(pipeline.index, self.state.offsets)
         if (after_s := settings.delete_after) and self._live and not tpu_only:
@@ -150,10 +146,9 @@ class SessionReader:
 
     def _leave(self) -> None:
         if self._following:
-            pipeline, session = self._following
+            _, session = self._following
             self._following, self.ships_session = None, False
             self._shipper.leave(session)
-            pipeline.close()
 
 
 class _TpuLockPipeline(Pipeline):

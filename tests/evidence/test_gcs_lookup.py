@@ -1,12 +1,12 @@
 """Which submission a driver is of, where metadata says otherwise."""
 
-import json
-from collections import defaultdict
+from contextlib import closing
 
 import pytest
 
-from raylog_otel.evidence import gcs_probe
-from tests.support.gcs import GcsClient, driver, driver_of, submission
+from raylog_otel.evidence.gcs_client import GcsClient
+from raylog_otel.evidence.gcs_lookup import Request, look_up
+from tests.support.gcs import driver, driver_of, submission
 
 TRAIN = submission(owner="ana")
 ID_ONLY = submission(job_submission_id="train")
@@ -19,11 +19,11 @@ OF_TRAIN = driver_of("train", TRAIN)
 
 
 @pytest.fixture
-def ask(tmp_path):
-    def answer(submitted, drivers, **question):
-        (tmp_path / "gcs").write_text(json.dumps({"submissions": submitted, "drivers": drivers}))
-        question = defaultdict(tuple, {"lists_jobs": True, "only": None, **question})
-        return gcs_probe.answer(None, GcsClient(tmp_path / "gcs"), question)
+def ask(pretend_gcs):
+    def answer(submitted, drivers, **request):
+        pretend_gcs.submissions, pretend_gcs.drivers = submitted, drivers
+        with closing(GcsClient(pretend_gcs.address, pretend_gcs.node().ray_environ)) as client:
+            return look_up(client, Request(**request), 0)
 
     return answer
 
@@ -49,23 +49,26 @@ CLAIMS = {
 
 @pytest.mark.parametrize(("others", "job", "expected"), CLAIMS.values(), ids=CLAIMS)
 def test_a_driver_is_of_the_submission_that_started_it_or_of_none(ask, others, job, expected):
-    answer = ask({"train": TRAIN, **others}, {"02000000": job}, jobs=["02000000"], only="02000000")
+    answer = ask({"train": TRAIN, **others}, {"02000000": job}, jobs=["02000000"])
 
-    assert [row[2] for row in answer["drivers"]] == [expected]
+    assert [each.submission_id for each in answer.drivers] == [expected]
 
 
 def test_a_forgers_own_end_finds_its_driver(ask):
     drivers = {"02000000": OF_TRAIN, "03000000": driver_of("b", ID_ONLY)}
 
-    answer = ask({"train": TRAIN, "b": ID_ONLY}, drivers, submissions=["b"], only="b")
+    answer = ask({"train": TRAIN, "b": ID_ONLY}, drivers, drivers_of=["b"])
 
-    assert {row[0]: row[2] for row in answer["drivers"]} == {"02000000": "train", "03000000": "b"}
+    assert {e.job_id: e.submission_id for e in answer.drivers} == {
+        "02000000": "train",
+        "03000000": "b",
+    }
 
 
 def test_rays_default_name_is_no_name(ask):
-    answer = ask({}, {"02000000": driver_of("deleted", TRAIN)})
+    answer = ask({}, {"02000000": driver_of("deleted", TRAIN)}, jobs=["02000000"])
 
-    assert answer["drivers"][0][2:] == ["deleted", "python plain.py", {"owner": "ana"}]
+    assert answer.drivers[0][2:] == ("deleted", "python plain.py", {"owner": "ana"})
 
 
 def test_a_submission_that_cannot_be_read_costs_no_other_its_answer(ask):
@@ -73,4 +76,16 @@ def test_a_submission_that_cannot_be_read_costs_no_other_its_answer(ask):
 
     answer = ask({"train": TRAIN, **odd}, {}, submissions=["train", *odd])
 
-    assert [row[0] for row in answer["submissions"]] == ["train"]
+    assert [each.name for each in answer.submissions] == ["train"]
+
+
+def test_of_large_tables_all_that_was_asked_for_is_kept_and_little_else(ask):
+    submitted = {f"s{n}": submission(n, notes="x" * 5000) for n in range(1000)}
+    drivers = {f"{n:08x}": driver_of(f"s{n}", submitted[f"s{n}"]) for n in range(1000)}
+
+    answer = ask(submitted, drivers, jobs=[f"{999:08x}"], drivers_of=["s998"], submissions=["s1"])
+
+    assert {"s998", "s999"} <= {each.submission_id for each in answer.drivers}
+    assert [each.name for each in answer.submissions[-3:]] == ["s1", "s998", "s999"]
+    assert 1 < len(answer.drivers) < 100 > len(answer.submissions) > 3
+    assert len(answer.known_submissions) == 1000
