@@ -43,7 +43,7 @@ spec:
           initContainers:
             - name: raylog-otel
               restartPolicy: Always # A sidecar: started before Ray, and stopped after it.
-              # The same image, for the same user and time zone, and a Ray to ask whose job a line is.
+              # The same image, for the same user and time zone.
               image: *image
               command: [/bin/bash, -c]
               args:
