@@ -126,11 +126,16 @@ def raylet_log(node_number: int) -> str:
 
 
 def driver_log(submission_id: str) -> str:
-    return f"job-driver-{submission_id}.log"
+    return f"job-driver-{_in_name(submission_id)}.log"
 
 
 def supervisor_log(submission_id: str) -> str:
-    return f"jobs/supervisor-{submission_id}.log"
+    return f"jobs/supervisor-{_in_name(submission_id)}.log"
+
+
+def _in_name(submission_id: str) -> str:
+    """An id comes from a log's text, and must not make a path that leads out of the folder."""
+    return submission_id.replace("/", "%2F")
 
 
 def core_log(worker: LogInfo) -> str:

@@ -31,6 +31,7 @@ from raylog_otel.staging.unread import Unread, Unusable
 MOST_GZIPPED_BYTES = GIB  # Of one log. Ray rotates at half of that.
 _MOST_NAME_PARTS = 64
 _BLOCK = 1024 * 1024
+_MOST_HEADER_BYTES = 256 * _BLOCK  # Of a tar in all, since tarfile keeps them in memory.
 _GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK"
 _ZIP_ENCRYPTED = 1
 _NTFS_EPOCH_S = 11_644_473_600  # From 1601 to 1970.
@@ -156,33 +157,31 @@ def _why_not_a_file(member: _Member) -> str:
     return "a link that leads outside the archive; pack with `tar -h` to include what it leads to"
 
 
-class _TarStream(io.RawIOBase):
+class _TarHeaders(io.RawIOBase):
     """Checks for tarfile, which reads a header of any size and takes a bad one for the end."""
 
     def __init__(self, stream: io.BufferedIOBase, scratch: Scratch) -> None:
         self._stream, self._scratch, self._last = stream, scratch, b""
-        self._counted = 0
+        self._counted = self._header_bytes = 0
 
     def read(self, size: int = -1, /) -> bytes:
-        if not 0 <= size <= _BLOCK:
+        self._header_bytes += size
+        if not 0 <= size <= _BLOCK or self._header_bytes > _MOST_HEADER_BYTES:
             raise tarfile.HeaderError
         self._last = self._stream.read(size)
-        self.count_to(self.tell())
         if len(self._last) < size and self.tell() >= tarfile.BLOCKSIZE:
             raise EOFError
         return self._last
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        if offset < self.tell():  # Each step back would unzip the archive anew.
+        """This skips an entry's data, so its size is refused before any of it is unzipped."""
+        if offset < self.tell():
             raise tarfile.HeaderError
+        self._count_to(offset)
         return self._stream.seek(offset)
 
     def tell(self) -> int:
         return self._stream.tell()
-
-    def count_to(self, offset: int) -> None:
-        self._scratch.allow_unpacking(max(offset - self._counted, 0))
-        self._counted = max(offset, self._counted)
 
     def check_end(self) -> None:
         """Only zeros may follow the last entry. Reading them has gzip check its checksum."""
@@ -191,27 +190,34 @@ class _TarStream(io.RawIOBase):
             if block.count(0) < len(block):
                 raise tarfile.HeaderError
             block = self._stream.read(_BLOCK)
-            self.count_to(self.tell())
+            self._count_to(self.tell())
+
+    def _count_to(self, offset: int) -> None:
+        self._scratch.allow_unpacking(offset - self._counted)
+        self._counted = offset
 
 
 def _tar_members(stream: io.BufferedIOBase, scratch: Scratch) -> Generator[_Member, None, None]:
-    checked = _TarStream(stream, scratch)
+    """A first pass checks all headers, since refusing is quicker with no files to make."""
+    headers = _TarHeaders(stream, scratch)
     try:
-        tar = tarfile.TarFile(fileobj=checked)
+        tar = tarfile.TarFile(fileobj=headers)
     except tarfile.ReadError:
         raise Unusable(
             "it is not a .tar.gz, .tar or .zip; name one, or a folder that holds the logs"
         ) from None
     for info in tar:
-        checked.count_to(tar.offset)  # Its size is refused before any of it is unzipped.
         scratch.allow_unpacking(max(info.size, 0) if info.issparse() else 0, entries=1)
+    headers.check_end()
+
+    tar.fileobj = stream
+    for info in tar:
         mtime_ns = round(info.mtime * 1e6) * 1000
         if info.isreg():
             content = cast(Callable[[], IO[bytes]], partial(tar.extractfile, info))
             yield _Member(info.name, content, mtime_ns)
         elif not info.isdir():
             yield _Member(info.name, None, mtime_ns, link=info.linkname, is_hard_link=info.islnk())
-    checked.check_end()
 
 
 def _zip_members(stream: io.BufferedIOBase, scratch: Scratch) -> Generator[_Member, None, None]:

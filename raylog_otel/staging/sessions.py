@@ -36,9 +36,12 @@ def staged(given: Sequence[Settings], *, follow: bool = False) -> Iterator[Stage
         maker = SessionMaker(scratch, unread)
         for settings in given:
             made = []
-            for node in _nodes(settings, scratch, unread):
-                is_copy = not follow and node.logs.path.parent.resolve() not in written
-                made.append(maker.make(node, replace(settings, is_copy=is_copy)))
+            try:
+                for node in _nodes(settings, scratch, unread):
+                    is_copy = not follow and node.logs.path.parent.resolve() not in written
+                    made.append(maker.make(node, replace(settings, is_copy=is_copy)))
+            except OSError as error:
+                raise SettingError(f"cannot use {error.filename}: {error.strerror}") from None
             distinct = without_repeats(made, unread)
             if len(distinct) > 1:
                 refuse_flags_of_one_node(settings, f"{settings.session_dir} holds several sessions")
@@ -58,14 +61,15 @@ def _nodes(settings: Settings, scratch: Scratch, unread: Unread) -> list[NodeLog
     if not (given.is_dir() or given.is_file()):
         problem = "is neither a folder nor a file" if given.exists() else "does not exist"
         raise SettingError(f"--session-dir {given} {problem}: name a folder or an archive of logs")
-    known = unread.lines()
     if found := Search(scratch, unread).of(given):
         return found
     if given.is_dir() and (settings.tpu_log_dir or settings.include):
         return [_as_it_is(given)]
-    reasons = [line for line in unread.lines() if line not in known]
-    advice = "name a session folder, a node's logs/, or a folder or an archive that holds them"
-    raise SettingError(f"found no Ray logs in {given}: {'. '.join(reasons[:3]) or advice}")
+    if refusal := unread.reason_for(given):
+        raise SettingError(f"cannot read {given}: {refusal}")
+    reasons = "".join(f"; {line}" for line in unread.lines()[:3])
+    advice = ": name a session folder, a node's logs/, or a folder or an archive that holds them"
+    raise SettingError(f"found no Ray logs in {given}{reasons or advice}")
 
 
 def _means_the_latest(given: Path, settings: Settings) -> bool:

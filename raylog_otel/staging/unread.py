@@ -26,6 +26,9 @@ class Unread:
         self.has_failures = True
         self.skip(path, (isinstance(error, OSError) and error.strerror) or str(error))
 
+    def reason_for(self, path: Path) -> str:
+        return next((reason for reason, paths in self._paths.items() if path in paths), "")
+
     def lines(self) -> list[str]:
         lines = [f"did not read {_listed(paths)}: {why}" for why, paths in self._paths.items()]
         if rest := [path for paths in list(self._paths.values())[_MOST_LINES:] for path in paths]:

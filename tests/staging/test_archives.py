@@ -14,6 +14,7 @@ import pytest
 from raylog_otel.staging import archives, scratch
 from tests.support import packing
 from tests.support.commands import COMMAND
+from tests.support.scenes import traceback
 from tests.support.waiting import until
 
 LOG = "logs/job-driver-a.log"
@@ -77,6 +78,20 @@ def test_no_entry_of_a_zip_reads_or_writes_outside(read, outside, tmp_path):
 
     assert result.bodies == ["line 1"]
     assert "job-driver-b.log: a link that leads outside the archive" in result.err
+
+
+def test_a_job_id_in_a_log_is_no_path_out_of_the_archive(scene, cli, tmp_path):
+    (tmp_path / "other.log").write_text(traceback("KeyError: 'of another'") + "\n")
+    name = f"x{'/..' * 20}{tmp_path}/other"
+    scene.head.write(0, "job-driver-x/any.log", "")
+    scene.head.event(1, "JOBS", f"Started a ray job {name}.", submission_id=name)
+    scene.head.event(
+        2, "JOBS", f"Completed a ray job {name} with a status FAILED.", submission_id=name
+    )
+
+    result = cli("logs", "--json", "--session-dir", packing.tar(scene.head.folder, tmp_path / "a"))
+
+    assert "ray.job_failed" in result.out and "of another" not in result.out
 
 
 def test_rays_own_links_and_odd_headers_cost_no_word(read, tmp_path):
