@@ -18,6 +18,7 @@ COMMANDS = {
     "logs": "print the records of a job or a cluster, from all nodes in time order",
     "jobs": "list the jobs with their state, set-up time and cause of failure",
     "failures": "group the failed and waiting jobs, and name a node that may be to blame",
+    "report": "write one HTML page on a job, or on the failures of a period",
     "doctor": "check the hook, the log folders, the emitter and the backend",
     "status": "show what this node's emitter has sent, and whether it is stuck",
     "flush": "wait until all that was written so far is acknowledged",

@@ -24,8 +24,8 @@ class Environment:
 def waited_s(job: Job) -> float | None:
     """Nodes install side by side, so time in which several did counts once."""
     total, reached = 0.0, (job.started or 0) / SECOND  # It may have joined an install under way.
-    ends = ((setup.time / SECOND, _duration_s(setup)) for setup in job.setups)
-    for start, end in sorted((end - duration_s, end) for end, duration_s in ends):
+    ends = ((setup.time / SECOND, duration_s(setup)) for setup in job.setups)
+    for start, end in sorted((end - length, end) for end, length in ends):
         total += max(end - max(start, reached), 0)
         reached = max(reached, end)
     return round(total, 3) if job.setups or job.env_hashes else None
@@ -50,7 +50,7 @@ def environments(jobs: Sequence[Job], setups: Sequence[Entry]) -> list[Environme
             users[env_hash],
             len(installs[env_hash]),
             sum(each.event == Event.ENV_FAILED for each in installs[env_hash]),
-            round(sum(map(_duration_s, installs[env_hash])), 3),
+            round(sum(map(duration_s, installs[env_hash])), 3),
         )
         for env_hash in {*users, *installs} - {""}
     ]
@@ -61,7 +61,7 @@ def _is_install(setup: Entry) -> bool:
     return setup.event == Event.ENV_FAILED or setup.get(Attr.CACHE_HIT) == "false"
 
 
-def _duration_s(setup: Entry) -> float:
+def duration_s(setup: Entry) -> float:
     with suppress(ValueError):
         return float(setup.get(Attr.DURATION_S))
     return 0.0

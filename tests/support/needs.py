@@ -1,4 +1,4 @@
-"""Marks as `external` each test that needs Ray, a real backend, root or a fetched tool.
+"""Marks as `external` each test that needs Ray, a real backend, root or another tool.
 
 `make quick` leaves those out. The mark follows from a test's folder and fixtures.
 """
@@ -8,7 +8,7 @@ import pytest
 _FOLDERS = ("tests/e2e/", "tests/deploy/opt_in/")
 _FIXTURES = {
     *("ray", "newest_ray", "oldest_ray"),
-    "victoria_server",
+    *("victoria_server", "chromium"),
     *("network", "wheel", "stock_image"),
 }
 # Fixtures that a parameter names, for `request.getfixturevalue`.

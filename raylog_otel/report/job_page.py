@@ -1,0 +1,100 @@
+"""The timeline and the logs of a job's page."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import NamedTuple
+
+from raylog_otel.diagnose.incidents import lost_node_id
+from raylog_otel.diagnose.job import JobRecords
+from raylog_otel.diagnose.summary import shortened
+from raylog_otel.query import setup_time
+from raylog_otel.query.store import Store
+from raylog_otel.records import MILLISECOND, WARN, Entry
+from raylog_otel.report import job_log
+from raylog_otel.report.excerpt import MOST_CHARACTERS, MOST_RECORDS, Excerpt
+from raylog_otel.report.lines import Line, Writer, writer_of
+from raylog_otel.report.timeline import Mark, Timeline
+from raylog_otel.schema import DATADOG_STATUS, Attr, Event
+
+_LONGEST_LABEL = 160
+_LABELS = {
+    Event.JOB_STARTED: "Submitted",
+    Event.JOB_FAILED: "Job failed",
+    Event.JOB_WAITING: "Waiting",
+    Event.JOB_STILL_WAITING: "Still waiting",
+    Event.OOM_KILL: "Killed for memory",
+    Event.KERNEL_OOM_KILL: "Killed for memory by the kernel",
+    Event.WORKER_CRASH: "Worker died",
+    Event.TPU_ERROR: "TPU error",
+    Event.GPU_ERROR: "GPU error",
+    Event.CONTAINER_EXIT: "Container ended",
+}
+
+
+class Logs(NamedTuple):
+    data: dict[str, object]
+    omitted: int  # Records that did not fit.
+
+
+def timeline_and_logs(
+    store: Store, records: JobRecords, evidence: Sequence[Entry], *, is_of_folders: bool
+) -> Logs:
+    timeline = Timeline([writer_of(each) for each in evidence])
+    excerpt = Excerpt(
+        len(evidence), lambda line: bool(line.writer.event) or timeline.is_last_of_its_lane(line)
+    )
+    numbers: dict[object, int | None] = dict.fromkeys(map(job_log.key, evidence))
+    offsets = {each.offset for each in evidence}
+    lost = {job_log.key(each) for each in job_log.node_failures(records) if lost_node_id(each)}
+    offsets.update(each.offset for each in records.node_losses)
+    entries = job_log.read(store, records, evidence, is_of_folders=is_of_folders)
+    for number, entry in enumerate(entries, 1):
+        key = job_log.key(entry) if entry.offset in offsets else None
+        writer = writer_of(entry)
+        if key in numbers or key in lost:
+            writer = writer._replace(is_default=True)
+        line = Line(number, entry.time // MILLISECOND, writer, entry.body)
+        timeline.add(line)
+        excerpt.add(line, is_evidence=key in numbers)
+        if key in lost:  # The head tells of it, but it belongs in the lane of the node.
+            writer = writer._replace(node=records.node(lost_node_id(entry)).place, lane="")
+            timeline.mark(writer, Mark("event", line.time, line.time, number, "Node lost", True))
+        elif entry.event:
+            timeline.mark(writer, _mark(entry, line))
+        if key in numbers:
+            numbers[key] = number
+            timeline.mark(writer, Mark("evidence", line.time, line.time, number))
+    writers: dict[Writer, int] = {}
+    rows = list(_rows(excerpt.lines, writers))
+    end = records.now if records.job.is_active else records.job.ended
+    data: dict[str, object] = {
+        "evidence_lines": [numbers[job_log.key(each)] for each in evidence],
+        "has_estimated_times": is_of_folders,
+        "timeline": timeline.as_json(end and end // MILLISECOND),
+        "writers": [each._asdict() for each in writers],
+        "records": rows,
+        "left_out": list(map(asdict, excerpt.omissions)),
+        "limits": {"records": MOST_RECORDS, "characters": MOST_CHARACTERS},
+    }
+    return Logs(data, sum(each.count for each in excerpt.omissions))
+
+
+def _rows(lines: list[Line], writers: dict[Writer, int]) -> Iterator[tuple[int, int, int, str]]:
+    for number, time, writer, body in lines:
+        yield number, time, writers.setdefault(writer, len(writers)), body
+
+
+def _mark(entry: Entry, line: Line) -> Mark:
+    event, is_bad = entry.event, entry.severity >= WARN
+    if event in (Event.ENV_READY, Event.ENV_FAILED):
+        by_cache = {"true": "Set-up from the cache", "false": "Install"}
+        label = "Failed set-up" if is_bad else by_cache.get(entry.get(Attr.CACHE_HIT), "Set-up")
+        began = line.time - round(setup_time.duration_s(entry) * 1000)
+        return Mark("setup", began, line.time, line.number, label, is_bad)
+    if event == Event.JOB_FINISHED:
+        label = f"Job {(entry.get(Attr.STATUS) or entry.get(DATADOG_STATUS) or 'ended').lower()}"
+    else:
+        label = _LABELS.get(event, event)
+    about = entry.get(Attr.RESOURCES) or entry.get(Attr.REASON) or entry.get(Attr.TASK)
+    label = shortened(f"{label}: {about}" if about else label, _LONGEST_LABEL)
+    return Mark("event", line.time, line.time, line.number, label, is_bad)
