@@ -70,8 +70,8 @@ class EventAlert(Alert):
     datadog_by: tuple[str, ...]
 
 
-def last_lines(node: str) -> str:
-    return f"logs --node <{node}> --tail 200"
+def why_node(node: str) -> str:
+    return f"why --node <{node}>"
 
 
 # These two count no single event. Each module in render/ has their queries.
@@ -80,7 +80,7 @@ STILL_STARTING = Alert(
     severity="warning",
     labels=(Tag.HOST,),
     summary=f"Ray is still starting on <{Tag.HOST}> after 5 minutes",
-    command=last_lines(Tag.HOST),
+    command=why_node(Tag.HOST),
     title="Ray is still starting after 5 minutes",
     comment="More starts, 5 minutes old or older, than outcomes. Such a node has no id yet.",
 )
@@ -89,7 +89,7 @@ HEARTBEAT_MISSING = Alert(
     severity="critical",
     labels=(Tag.HOST, Tag.NODE_ID),
     summary=f"Node <{Tag.HOST}> has been silent for over 5 minutes, and did not stop in good order",
-    command=last_lines(Tag.HOST),
+    command=why_node(Tag.HOST),
     title="A node has been silent for over 5 minutes, and did not stop in good order",
     comment=f"A node that is scaled down sends {Event.NODE_STOPPED}, and so is not missed.",
 )
@@ -155,7 +155,7 @@ ALERTS = (
         labels=(Tag.POD,),
         datadog_by=(Tag.POD,),
         summary=f"Kubernetes killed the Ray container of <{Tag.POD}> for lack of memory",
-        command=last_lines(Tag.POD),
+        command=why_node(Tag.POD),
         host=Tag.POD,
         title="Kubernetes killed a Ray container for lack of memory",
         comment="Needs kubernetes-events.yaml. No other Kubernetes record alerts: a worker that has"
@@ -182,7 +182,7 @@ ALERTS = (
         labels=(Attr.DEAD_NODE_ID,),
         datadog_by=(Attr.DEAD_NODE_ID,),
         summary=f"Ray marked node <{Attr.DEAD_NODE_HOST}> dead",
-        command=last_lines(Attr.DEAD_NODE_ID),
+        command=why_node(Attr.DEAD_NODE_ID),
         host=Attr.DEAD_NODE_HOST,
         title="Ray marked a node dead",
     ),
@@ -194,7 +194,7 @@ ALERTS = (
         datadog_by=(Tag.HOST,),
         summary=f"Ray failed to start on <{Tag.HOST}>",
         quote=Attr.REASON,
-        command=last_lines(Tag.HOST),
+        command=why_node(Tag.HOST),
         title="Ray failed to start",
     ),
     STILL_STARTING,

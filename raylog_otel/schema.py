@@ -108,6 +108,7 @@ FIELD_PREFIX: Final = "fields."  # Before any other key of a JSON line.
 METADATA_PREFIX: Final = "job.metadata."  # Before each key of a job's metadata.
 DATADOG_STATUS: Final = "ray.status"  # The gateway's name for `status`, which Datadog reserves.
 DATADOG_ARRIVAL: Final = "ray.arrived_ms"  # When the gateway got a record, for `logs --follow`.
+ABRUPT_END: Final = "its raylet was killed or crashed"  # The `reason` of `ray.node_stopped`.
 
 # Ids and fixed words, which hold no text of a user's. Masking one would only break a query.
 IDENTIFIERS: Final = frozenset(
@@ -239,6 +240,21 @@ class Topic:
     ENTRYPOINT: Final = "entrypoint"
     METADATA: Final = "metadata"
     NODES: Final = "nodes"
+
+
+class NodeState:
+    """Values of `state` in `why --node`."""
+
+    RUNNING: Final = "RUNNING"
+    SILENT: Final = "SILENT"
+    STOPPED: Final = "STOPPED"
+    DRAINED: Final = "DRAINED"
+    PREEMPTED: Final = "PREEMPTED"
+    DIED: Final = "DIED"
+    ENDED: Final = "ENDED"  # No record shows how.
+    STARTING: Final = "STARTING"
+    START_FAILED: Final = "START_FAILED"
+    UNKNOWN: Final = "UNKNOWN"  # Only the GCS's word of its start was found.
 
 
 def names(group: type) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}Kubernetes killed the Ray container of {{ with $labels.k8s_pod_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} for lack of memory
           command: >-
-            raylog-otel logs --node {{ $labels.k8s_pod_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }} --tail 200
+            raylog-otel why --node {{ $labels.k8s_pod_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
       - alert: RayWorkerCrashLoop
         expr: |
@@ -167,7 +167,7 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}Ray marked node {{ with $labels.dead_node_host }}{{ template "text" . }}{{ else }}(unknown){{ end }} dead
           command: >-
-            raylog-otel logs --node {{ printf "%.12s" $labels.dead_node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }} --tail 200
+            raylog-otel why --node {{ printf "%.12s" $labels.dead_node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
       - alert: RayNodeStartFailed
         expr: |
@@ -186,7 +186,7 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}Ray failed to start on {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }}{{ with $labels.reason }}: {{ template "text" . }}{{ end }}
           command: >-
-            raylog-otel logs --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }} --tail 200
+            raylog-otel why --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
       # More starts, 5 minutes old or older, than outcomes. Such a node has no id yet.
       - alert: RayNodeStillStarting
@@ -208,7 +208,7 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}Ray is still starting on {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} after 5 minutes
           command: >-
-            raylog-otel logs --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }} --tail 200
+            raylog-otel why --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
       - alert: RayTpuError
         expr: |
@@ -298,4 +298,4 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}Node {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} has been silent for over 5 minutes, and did not stop in good order
           command: >-
-            raylog-otel logs --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }} --tail 200
+            raylog-otel why --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }}

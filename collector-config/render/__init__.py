@@ -10,7 +10,7 @@ from raylog_otel.schema import Attr, Tag, loki_label
 # A word that no shell, Markdown or command line takes for anything else.
 PLAIN_WORD = "[A-Za-z0-9][A-Za-z0-9_.:+=/-]*"
 NODE_IDS = (Tag.NODE_ID, Attr.DEAD_NODE_ID)
-NODE_ID_DIGITS = 12  # Enough for `logs --node`.
+NODE_ID_DIGITS = 12  # Enough for `--node`.
 
 
 def quoted(text: str) -> str:

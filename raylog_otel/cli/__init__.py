@@ -14,7 +14,7 @@ COMMANDS = {
     "demo": "start a two-node Ray cluster here, and show its logs as they arrive",
     "run": "ship a node's logs in the foreground, or a copied folder with --once",
     "exec": "run a command such as `python train.py`, and ship it as a job",
-    "why": "say why a job failed, with the evidence and what to try",
+    "why": "say why a job or a node failed, with the evidence and what to try",
     "logs": "print the records of a job or a cluster, from all nodes in time order",
     "jobs": "list the jobs with their state, set-up time and cause of failure",
     "failures": "group the failed and waiting jobs, and name a node that may be to blame",

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from raylog_otel.cli import sources, terminal
+from raylog_otel.cli import evidence, sources, terminal
 from raylog_otel.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Terminal, counted
 from raylog_otel.diagnose.groups import FailureGroup
 from raylog_otel.diagnose.job import Job, host_of
@@ -70,10 +70,7 @@ def as_json(period: Period, gaps: list[str]) -> dict[str, object]:
 def _group_as_json(group: FailureGroup, period: Period) -> dict[str, object]:
     found = group.latest.diagnosis
     return {
-        "fingerprint": group.fingerprint,
-        "cause": found.cause,
-        "kind": found.failure.kind,
-        "summary": found.summary,
+        **evidence.verdict_as_json(found),
         "count": len(group.members),
         "new": group.is_new,
         "earlier": group.earlier,
@@ -142,10 +139,10 @@ def _suspect_lines(suspect: Suspect, period: Period, screen: Terminal) -> Iterat
     is_one = len(suspect.node_ids) == 1
     name, handle = (node.place, node.get(Tag.NODE_ID)[:12]) if is_one else (host_of(node),) * 2
     passed = len(suspect.elsewhere) - len(suspect.failed_elsewhere)
+    names = _listed(dict.fromkeys((e.job.given_name or e.job.entrypoint for e in suspect.here), 1))
     yield from screen.wrap(
-        f"Suspect node {name}: {len(suspect.failed_here):,} of {len(suspect.here):,} runs failed "
-        f"on it. Elsewhere, {passed:,} of {counted(len(suspect.elsewhere), 'run')} of the same "
-        "jobs succeeded.",
+        f"Suspect node {name}: {len(suspect.failed_here):,} of {len(suspect.here):,} runs of "
+        f"{names} failed on it. Elsewhere, {passed:,} of {len(suspect.elsewhere):,} succeeded.",
         f"{BOLD};{YELLOW}",
     )
     yield screen.paint(f"  raylog-otel why --node {shlex.quote(handle)}", CYAN)
@@ -208,9 +205,11 @@ def _notes(period: Period) -> Iterator[str]:
 
 
 def _places(group: FailureGroup, period: Period) -> dict[str, int]:
+    """The head runs most drivers, so it is named only for a job that had no other node."""
     counts = Counter[str]()
     for member in group.members:
-        counts.update({period.name_of(each) for each in member.node_ids})
+        workers = [e for e in member.node_ids if period.node(e).get(Tag.ROLE) != "head"]
+        counts.update({period.name_of(each) for each in workers or member.node_ids})
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 

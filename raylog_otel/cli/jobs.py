@@ -8,7 +8,7 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 
 from raylog_otel import schema
-from raylog_otel.cli import job_rows, sources, terminal
+from raylog_otel.cli import evidence, job_rows, sources, terminal
 from raylog_otel.cli.job_rows import Row
 from raylog_otel.cli.terminal import BOLD, Terminal, counted, span
 from raylog_otel.diagnose.diagnosis import diagnose
@@ -162,10 +162,7 @@ def _as_json(rows: list[Row], environments: list[Environment], gaps: list[str]) 
                 "nodes": sorted(row.job.node_ids),
                 "setup_s": row.setup_s,
                 "cache_hit": row.cache_hit,
-                "cause": row.diagnosis.cause,
-                "kind": row.diagnosis.failure.kind,
-                "summary": row.diagnosis.summary,
-                "fingerprint": row.diagnosis.fingerprint or None,
+                **evidence.verdict_as_json(row.diagnosis),
             }
             for row in rows
         ],

@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
             views = job_output.own(query) if hides_ray else [query]
             queries = [each for view in views for each in queries_of(job, view)]
         else:
-            queries = [sources.of_cluster(query, args.cluster)]
+            queries = [query.of_cluster(args.cluster)]
         write = _as_json if args.json else _Lines(with_job=not args.job).of
         groups = store.follow(queries) if args.follow else iter([store.read(queries)])
         first = next(groups)

@@ -129,11 +129,6 @@ def text(typed: str) -> str:
     raise argparse.ArgumentTypeError("it is empty")
 
 
-def of_cluster(query: Query, name: str) -> Query:
-    either = Match(Tag.CLUSTER, (name,)), Match(Tag.SESSION, (name,), prefix=True)
-    return query.where_any(*either) if name else query
-
-
 def by_either_id(query: Query, name: str) -> Query:
     job_ids = (name.lower(),) if re.fullmatch("[0-9a-fA-F]{8}", name) else ()
     return query.where_any(Match(Tag.SUBMISSION_ID, (name,)), Match(Tag.JOB_ID, job_ids))
@@ -157,7 +152,7 @@ def identity(job: Job) -> dict[str, object]:
 
 
 def _paste(args: argparse.Namespace, vendor: str | None, query: Query) -> int:
-    backend_source.paste(args, vendor, replace(of_cluster(query, args.cluster), since=args.since))
+    backend_source.paste(args, vendor, replace(query.of_cluster(args.cluster), since=args.since))
     return 0
 
 

@@ -1,21 +1,22 @@
 """`raylog-otel why`: the cause of a job's failure, its evidence, what changed, and what to try."""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from raylog_otel import schema
-from raylog_otel.cli import changes, sources, terminal
-from raylog_otel.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Terminal
+from raylog_otel.cli import changes, evidence, sources, terminal, why_node
+from raylog_otel.cli.terminal import BOLD, GREEN, RED, YELLOW, Terminal
 from raylog_otel.config import SettingError
-from raylog_otel.diagnose.explanation import Diagnosis, Evidence
+from raylog_otel.diagnose.explanation import Diagnosis
 from raylog_otel.diagnose.job import Job
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.query.answer import Answer, Question, answer
+from raylog_otel.query.catalog import NoSuchJob
 from raylog_otel.query.runs import NoSuchRun
 from raylog_otel.query.store import Query, Store
-from raylog_otel.records import ERROR, rfc3339
+from raylog_otel.records import ERROR
 from raylog_otel.rules import failure_table
-from raylog_otel.schema import Attr, Cause, JobState, Tag
+from raylog_otel.schema import Cause, JobState
 
 _EPILOG = f"""\
 causes: {", ".join(schema.names(Cause))}
@@ -23,16 +24,19 @@ causes: {", ".join(schema.names(Cause))}
 examples:
   raylog-otel why train-7                                     from this node's files
   raylog-otel why train-7 --against train-5                   what differs from that run
+  raylog-otel why --node gpu-3                                what became of a node
   raylog-otel why 02000000 --session-dir head --session-dir worker
   raylog-otel why train-7 --from http://victorialogs:9428 --json
 
-exit codes: 0 answered, 1 no such job or several, 2 a wrong setting, 3 the records cannot be read"""
+exit codes: 0 answered, 1 no match or several, 2 a wrong setting, 3 the records cannot be read"""
 
 _LONGEST_LINE = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", type=sources.text, metavar="JOB", help="a submission id or job id")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("job", nargs="?", type=sources.text, metavar="JOB", help="a submission id or job id")
+    add("--node", type=sources.text, metavar="NAME", help="a node's id or its start, a host or pod")
     add_against_arguments(parser)
     sources.add_arguments(parser, _EPILOG, "look no further back")
     sources.add_rules_argument(parser)
@@ -59,9 +63,18 @@ def question(args: argparse.Namespace) -> Question:
 
 def run(args: argparse.Namespace) -> int:
     table, asked = failure_table(sources.rules_file(args)), question(args)
+    if args.node and args.against:
+        raise SettingError("--against compares two jobs, so give a JOB in place of --node")
+    if args.node:
+        return why_node.run(args, table)
 
     def tell(store: Store) -> None:
-        found = answer(store, asked, table)
+        try:
+            found = answer(store, asked, table)
+        except NoSuchJob as error:
+            if error.ambiguous or args.against or not why_node.tell_if_node(store, args, table):
+                raise
+            return
         if args.json:
             print(terminal.as_json(as_json(found, store.gaps())))
         else:
@@ -87,7 +100,7 @@ def _lines(whole: Answer, screen: Terminal) -> Iterator[str]:
         yield from changes.headline(whole.changes, screen)
     if found.evidence:
         yield ""
-    yield from evidence_lines(found.evidence, screen)
+    yield from evidence.lines(found.evidence, screen)
     if found.notes:
         yield ""
         yield from (f"  {screen.paint(note)}" for note in found.notes)
@@ -96,13 +109,6 @@ def _lines(whole: Answer, screen: Terminal) -> Iterator[str]:
     if found.advice:
         yield f"\n{screen.paint('What to try', BOLD)}"
         yield from (f"  - {screen.paint(advice)}" for advice in found.advice)
-
-
-def evidence_lines(evidence: Iterable[Evidence], screen: Terminal) -> Iterator[str]:
-    for entry, lines in evidence:
-        when, where = screen.paint(terminal.clock(entry.time), DIM), screen.paint(entry.place, CYAN)
-        yield f"  {when}  {where}  {screen.paint(entry.get(Attr.FILE), DIM)}".rstrip()
-        yield from (f"    {screen.paint(terminal.shortened(e, _LONGEST_LINE))}" for e in lines)
 
 
 def as_json(found: Answer, gaps: list[str]) -> dict[str, object]:
@@ -115,27 +121,11 @@ def as_json(found: Answer, gaps: list[str]) -> dict[str, object]:
 
 def diagnosis_as_json(job: Job, found: Diagnosis) -> dict[str, object]:
     return {
-        "cause": found.cause,
-        "kind": found.failure.kind,
-        "summary": found.summary,
-        "fingerprint": found.fingerprint or None,
+        **evidence.verdict_as_json(found),
         **sources.identity(job),
         "details": found.details,
-        "evidence": evidence_as_json(found.evidence),
+        "evidence": evidence.as_json(found.evidence),
         "advice": list(found.advice),
         "runbook": found.failure.runbook or None,
         "notes": found.notes,
     }
-
-
-def evidence_as_json(evidence: Iterable[Evidence]) -> list[dict[str, object]]:
-    return [
-        {
-            "time": rfc3339(entry.time),
-            "node_id": entry.get(Tag.NODE_ID) or None,
-            "host": entry.get(Tag.POD) or entry.get(Tag.HOST) or None,
-            "file": entry.get(Attr.FILE) or None,
-            "text": "\n".join(lines),
-        }
-        for entry, lines in evidence
-    ]

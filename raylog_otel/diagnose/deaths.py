@@ -1,5 +1,6 @@
 """What a worker or a node died of, from its own last lines and the reports of its end."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from raylog_otel.diagnose import ending as endings
@@ -8,12 +9,19 @@ from raylog_otel.diagnose.errors import Error
 from raylog_otel.diagnose.history import ONE_BURST, ONE_STEP, Finding, History
 from raylog_otel.diagnose.incidents import Incident, Worker
 from raylog_otel.diagnose.output import Output
+from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.records import SECOND, Entry
 from raylog_otel.schema import Attr, Event, Tag
 
 _KILL_NOTICED_WITHIN = 15 * SECOND
+_NEARLY_FULL = 0.9
+_RESOURCES = (
+    ("memory", Attr.USED_MEMORY, Attr.TOTAL_MEMORY, False),
+    ("disk", Attr.FREE_DISK, Attr.TOTAL_DISK, True),
+    ("/dev/shm", Attr.FREE_SHM, Attr.TOTAL_SHM, True),
+)
 
 
 def explain(history: History, incident: Incident) -> Finding:
@@ -80,24 +88,45 @@ def _of_node(history: History, loss: Incident) -> Finding:
     """With what its raylet or an agent said last, if that is known."""
     if killed := killed_for_memory(history, loss.node_id, loss.time, ONE_BURST):
         return Finding(killed, node_id=loss.node_id, support=(loss.error.entry,))
-    lines = [
+    errors_of_nodes = history.records.node_errors or [loss.error.entry]
+    lines = lines_before_loss(errors_of_nodes, loss.node_id, loss.time)
+    error = loss.error
+    if agent := failed_agent(" ".join([error.words, *(each.body for each in lines)])):
+        error = replace(errors.as_failure(error, cluster.AGENT_DIED), words=agent)
+    return Finding(error, node_id=loss.node_id, before=last_error(lines, history.table))
+
+
+def lines_before_loss(entries: Iterable[Entry], node_id: str, time: int) -> list[Entry]:
+    return [
         each
-        for each in history.records.node_errors or [loss.error.entry]
-        if each.get(Tag.NODE_ID) == loss.node_id
-        and -2 * ONE_BURST < each.time - loss.time < ONE_STEP
-        and not each.body.startswith(messages.RAYLET_ENDED)
+        for each in entries
+        if each.get(Tag.NODE_ID) == node_id
+        and -2 * ONE_BURST < each.time - time < ONE_STEP
+        and not each.body.startswith(messages.AFTER_RAYLET)
     ]
-    said = [each.error for each in Output(lines, history.table).errors]
+
+
+def last_error(lines: list[Entry], table: FailureTable) -> Error | None:
+    """Among a lost node's last lines, the one that tells most."""
+    said = [each.error for each in Output(lines, table).errors]
     known = [each for each in said if each.is_root and each.summary]
     fatal = [each for each in said if each.entry.level == "FATAL"]
     raised = [each for each in said if each.type]
-    error = loss.error
-    if agent := _failed_agent(" ".join([error.words, *(each.body for each in lines)])):
-        error = replace(errors.as_failure(error, cluster.AGENT_DIED), words=agent)
-    return Finding(error, node_id=loss.node_id, before=next(iter(known or fatal or raised), None))
+    return next(iter(known or fatal or raised), None)
 
 
-def _failed_agent(text: str) -> str:
+def shortages(heartbeat: Entry, time: int) -> Iterator[str]:
+    """What a node was short of, by its last heartbeat before a failure."""
+    for name, part, whole, is_free in _RESOURCES:
+        amount, total = heartbeat.get(part), heartbeat.get(whole)
+        if amount.isdecimal() and total.isdecimal() and int(total):
+            share = int(amount) / int(total)
+            if (used := 1 - share if is_free else share) >= _NEARLY_FULL:
+                ago_s = (time - heartbeat.time) // SECOND
+                yield f"{ago_s} s before, the node's {name} was {used:.0%} full."
+
+
+def failed_agent(text: str) -> str:
     if named := messages.AGENT_DIED.search(text):
         return named[1] or named[2]
     return "agent" if messages.SOME_AGENT_DIED in text else ""

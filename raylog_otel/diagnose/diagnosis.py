@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from raylog_otel.diagnose import cause, serve, waits
+from raylog_otel.diagnose import cause, deaths, serve, waits
 from raylog_otel.diagnose import ending as endings
 from raylog_otel.diagnose.errors import Error
 from raylog_otel.diagnose.explanation import Diagnosis, Evidence, Explainer
@@ -23,7 +23,6 @@ MOST_ADVICE = 4
 
 _SILENT_AFTER = 5 * MINUTE
 _MOST_WORKERS_SHOWN = 8
-_NEARLY_FULL = 0.9
 _INCIDENTS = {
     Event.ENV_FAILED: "failed install",
     Event.OOM_KILL: "out-of-memory kill",
@@ -233,7 +232,6 @@ def _printed_after_ending(history: History) -> str:
 
 
 def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
-    """What the node was short of, by its last heartbeat before the failure."""
     node_id = found.node_id or found.error.entry.get(Tag.NODE_ID)
     before = [
         each
@@ -241,16 +239,7 @@ def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
         if each.get(Tag.NODE_ID) == node_id and each.time <= found.error.time
     ]
     for beat in before[-1:]:
-        for name, part, whole, is_free in (
-            ("memory", Attr.USED_MEMORY, Attr.TOTAL_MEMORY, False),
-            ("disk", Attr.FREE_DISK, Attr.TOTAL_DISK, True),
-            ("/dev/shm", Attr.FREE_SHM, Attr.TOTAL_SHM, True),
-        ):
-            if beat.get(part).isdecimal() and beat.get(whole).isdecimal() and int(beat.get(whole)):
-                share = int(beat.get(part)) / int(beat.get(whole))
-                if (used := 1 - share if is_free else share) >= _NEARLY_FULL:
-                    ago_s = (found.error.time - beat.time) // SECOND
-                    yield f"{ago_s} s before, the node's {name} was {used:.0%} full."
+        yield from deaths.shortages(beat, found.error.time)
 
 
 def _open_error(history: History) -> str:

@@ -101,7 +101,7 @@ class Explainer:
         else:
             diagnosis = self._raised()
         diagnosis.advice = [*diagnosis.failure.advice, *diagnosis.advice]
-        diagnosis.evidence += [Evidence(each, [_sentence(each)]) for each in self._found.support]
+        diagnosis.evidence += [Evidence(each, [sentence(each)]) for each in self._found.support]
         diagnosis.details.setdefault(Tag.NODE_ID, self._node_id)
         return diagnosis
 
@@ -282,7 +282,7 @@ class Explainer:
         said = "" if self._error.type or self._entry is self._job.end else self._error.words
         if failure is cluster.AGENT_DIED:
             what, said = f"died, since its {said} failed", ""
-        elif failure is cluster.PREEMPTED:
+        elif failure is cluster.PREEMPTED and messages.SIGTERM_DRAIN not in said:
             what = "was preempted"
         else:
             what, said = ("was shut down", said) if "SIGTERM" in said else ("died", "")
@@ -296,7 +296,7 @@ class Explainer:
             diagnosis.evidence.append(evidence_of(before))
             diagnosis.advice += before.failure.advice[:1]
         if not self._error.type:
-            diagnosis.evidence.append(Evidence(self._entry, [_sentence(self._entry)]))
+            diagnosis.evidence.append(Evidence(self._entry, [sentence(self._entry)]))
         if self._node_id:
             diagnosis.advice.append(
                 f"Its last lines: raylog-otel logs --node {self._node_id[:12]} --tail 50"
@@ -326,7 +326,7 @@ class Explainer:
         diagnosis = Diagnosis(failure, summary, code)
         if not error.type:
             at = [f"at {error.frame}"] if error.frame else []
-            diagnosis.evidence.append(Evidence(self._entry, [_sentence(self._entry), *at]))
+            diagnosis.evidence.append(Evidence(self._entry, [sentence(self._entry), *at]))
         diagnosis.details = {
             "signal": name,
             Attr.PID: int(worker.pid or 0) if worker else 0,
@@ -363,10 +363,12 @@ def _who_died(error: Error, worker: Worker | None) -> str:
     return f"rank {error.rank}" if error.rank or not actor else f"actor {actor[1]}"
 
 
-def _sentence(entry: Entry) -> str:
+def sentence(entry: Entry) -> str:
     """Ray goes on to list each thing that it might have been."""
     text = entry.get(Attr.REASON) or first_line(entry)
-    return re.split(r"\. (?:This can|Some common|There are some)", text)[0].lstrip(", ")
+    return re.split(r"\. (?:This can|Some common|There are some|Possible reasons)", text)[0].lstrip(
+        ", "
+    )
 
 
 def _whole(entry: Entry) -> Evidence:

@@ -38,6 +38,12 @@ class DiagnosedJob:
         shown = (each.entry.time for each in self.diagnosis.evidence)
         return self.job.ended or max(shown, default=self.job.started or 0)
 
+    @property
+    def first_time(self) -> int:
+        """A wait, unlike a failure, has a beginning."""
+        shown = [each.entry.time for each in self.diagnosis.evidence if self.has_waited]
+        return min([self.time, *shown])
+
     @cached_property
     def node_ids(self) -> set[str]:
         """Where it failed, if the diagnosis says so. Otherwise all nodes that it ran on."""
@@ -67,7 +73,7 @@ class FailureGroup:
 
     @property
     def first_seen(self) -> int:
-        return self.members[0].time
+        return min(each.first_time for each in self.members)
 
     @property
     def last_seen(self) -> int:

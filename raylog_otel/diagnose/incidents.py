@@ -280,9 +280,8 @@ def _lost_nodes(records: JobRecords, ending: str) -> Iterator[Incident]:
 
 
 def lost_node_id(loss: Entry) -> str:
-    if loss.body.startswith(messages.GCS_STOPPED) or files.RAYLET_LOG.fullmatch(
-        loss.get(Attr.FILE)
-    ):
+    is_its_own = loss.body.startswith((messages.GCS_STOPPED, messages.RAYLET_ENDED))
+    if is_its_own or files.RAYLET_LOG.fullmatch(loss.get(Attr.FILE)):
         return loss.get(Tag.NODE_ID)
     return loss.get(Attr.DEAD_NODE_ID) or messages.node_death(loss.body).node_id
 

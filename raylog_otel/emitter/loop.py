@@ -21,10 +21,10 @@ from raylog_otel.emitter.telemetry.status import Status
 from raylog_otel.export.sender import Sender
 from raylog_otel.export.settings import ExportSettings
 from raylog_otel.launch.link import stop_signals
-from raylog_otel.node import finder
+from raylog_otel.node import finder, node_files
 from raylog_otel.node.identity import Node
 from raylog_otel.records import ERROR, INFO, Attributes
-from raylog_otel.schema import Attr, Event, Tag
+from raylog_otel.schema import ABRUPT_END, Attr, Event, Tag
 from raylog_otel.transform.masking import Masker
 
 
@@ -231,7 +231,11 @@ def announce_stopped(emitter: Emitter, lock: EmitterLock) -> None:
     lock.note_ended()
     emitter.reporter.report_last_kills(lock.node)
     emitter.reporter.stopped_nodes.add(lock.node.node_id)
-    emitter.announce(lock.node, Event.NODE_STOPPED, f"{_called(lock.node)} has stopped")
+    if node_files.ended_abruptly(lock.reader.session_dir, lock.node.number):
+        body = f"{_called(lock.node)} has died: {ABRUPT_END}"
+        emitter.announce(lock.node, Event.NODE_STOPPED, body, ERROR, {Attr.REASON: ABRUPT_END})
+    else:
+        emitter.announce(lock.node, Event.NODE_STOPPED, f"{_called(lock.node)} has stopped")
 
 
 def _called(node: Node) -> str:

@@ -4,6 +4,7 @@ A message with several wordings lists them all, for the releases from OLDEST_RAY
 """
 
 import re
+import signal
 from typing import NamedTuple
 
 from raylog_otel.knowledge.timestamps import ASCTIME, UTC_OFFSET
@@ -71,15 +72,17 @@ TWICE_DATED = [
 
 NODE_ID = _compile(r'Setting node ID[" ,]+node_id[":=]+([0-9a-f]+)')
 NODE_ADDRESS = _compile(r"node_manager address: \[?(\S{1,64}?)\]?:\d+ .{0,200}hostname: ([\w.-]+)")
-NODE_JOINED = _compile(r"Raylet of id")
+RAYLET_STARTED, RAYLET_DRAIN = "Raylet of id", "Drain raylet RPC has received"
+RAYLET_SHUTDOWN = "Raylet graceful shutdown triggered"
+NODE_JOINED = _compile(RAYLET_STARTED)
 # The same line goes on to list every other node of the cluster.
 NODE_RESOURCES = _compile(r"Local resources:(.*?)(?:Cluster res|$)", re.M)
 NODE_LABEL = _compile(r'"(ray\.io/[\w-]+)":"([^"]*)"')
 HEAD_RESOURCE = b"node:__internal_head__"
 # These begin a message of the raylet, as text or as JSON. Further on in one, a job may have a say.
 _RAYLET_SAYS = r'^(?:\W?\[[^\]\n]{1,80}\] \(raylet\) \S{1,80} |\{"asctime":.{1,80}?"message": ?")'
-RAYLET_SHUTTING_DOWN = _compile(rf"{_RAYLET_SAYS}Raylet graceful shutdown triggered", re.M)
-RAYLET_ASKED_TO_DRAIN = _compile(rf"{_RAYLET_SAYS}Drain raylet RPC has received", re.M)
+RAYLET_SHUTTING_DOWN = _compile(rf"{_RAYLET_SAYS}{RAYLET_SHUTDOWN}", re.M)
+RAYLET_ASKED_TO_DRAIN = _compile(rf"{_RAYLET_SAYS}{RAYLET_DRAIN}", re.M)
 NODE_REGISTERED_WORDS = ("Registering node", "Registering new node")
 NODE_REGISTERED = _compile(r"Registering (?:new )?node\b.{0,500}?\bnode_id=([0-9a-f]+)")
 NODE_DEAD = _compile(r"The node with node id: .{0,1000}? marked dead")
@@ -96,6 +99,9 @@ def dead_node(text: str) -> Attributes:
 
 NODE_LEFT = ", death reason = "  # The GCS logs this however a node goes.
 IDLE_NODE, PREEMPTED_NODE = "AUTOSCALER_DRAIN_IDLE", "AUTOSCALER_DRAIN_PREEMPTED"
+STOPPED_NODE = "EXPECTED_TERMINATION"
+# A later Ray drains a node on SIGTERM, and calls that a preemption whoever sent the signal.
+SIGTERM_DRAIN = "Node received SIGTERM"
 GCS_STOPPED = "GCS server received SIGTERM"
 KILLED_FOR_MEMORY = "exit_type = NODE_OUT_OF_MEMORY"
 AGENT_DIED = re.compile(
@@ -103,6 +109,8 @@ AGENT_DIED = re.compile(
 )
 SOME_AGENT_DIED = "Ray agent failed"
 RAYLET_ENDED = "Raylet is terminated"  # An agent's report, which quotes old lines.
+# What an agent says once its raylet has gone, which is no cause of that.
+AFTER_RAYLET = (RAYLET_ENDED, "Error publishing node physical stats")
 ACTOR_PLACED = "Submitting actor creation task"
 GCS_LOST = "Failed to connect to GCS within"
 
@@ -115,12 +123,25 @@ class NodeDeath(NamedTuple):
 
 
 def node_death(text: str) -> NodeDeath:
+    """From the GCS's line on a node, or from the raylet's on its own shutdown."""
     return NodeDeath(
         _find(r"node_id=([0-9a-f]+)", text),
         _find(r"node[_ ]name ?= ?([^\s,]+)", text),
-        _find(r"death reason = (\w+)", text),
-        _find(r"death message = (.{0,500}?) ?node_(?:id|name)=", text),
+        _find(r"reason(?: =|:) ([A-Z_]+)", text),
+        _find(
+            r'(?:death|reason)[ _]message(?: = |: ")(.{0,500}?)(?: ?node_(?:id|name)=|"?$)', text
+        ),
     )
+
+
+def raylet_signal(text: str) -> str:
+    """From what `ray start --block` says as it gives up, in a later Ray."""
+    number = _find(r"exited unexpectedly:[^$]{0,2000}?\braylet \[exit code=-(\d{1,2})", text)
+    return next((each.name for each in signal.Signals if str(each.value) == number), "")
+
+
+def drain_reason(text: str) -> str:
+    return _find(r"Drain reason message: (.{1,500})", text)
 
 
 # Workers and drivers.

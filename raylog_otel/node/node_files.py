@@ -20,6 +20,7 @@ from raylog_otel.schema import Tag
 # A raylet names itself, and dumps its state for the first time, well within this many bytes.
 HEAD_BYTES = 128 * 1024
 
+_SHUTDOWN_BYTES = 4 * 1024 * 1024  # A raylet that shuts down goes on to log each worker's end.
 _QUARTER_HOUR_S, _WIDEST_ZONE_S = 900, 14 * 3600
 
 
@@ -66,6 +67,12 @@ def ray_version(session_dir: Path) -> str:
 
 def last_raylet_lines(session_dir: Path, number: int) -> bytes:
     return _read(session_dir / "logs" / files.raylet_log(number), from_end=True)
+
+
+def ended_abruptly(session_dir: Path, number: int) -> bool:
+    """Whether a raylet that has gone did so without shutting down. Only its INFO lines can tell."""
+    last = _read(session_dir / "logs" / files.raylet_log(number), _SHUTDOWN_BYTES, from_end=True)
+    return has_joined(session_dir, number) and messages.RAYLET_SHUTDOWN.encode() not in last
 
 
 def zone_of(session_dir: Path) -> Zone:

@@ -1,19 +1,19 @@
 """Reads and diagnoses the jobs of a period, with enough of the time before to tell what is new."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from raylog_otel.diagnose import suspects
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.groups import DiagnosedJob, FailureGroup, group
-from raylog_otel.diagnose.job import Scope, host_of
+from raylog_otel.diagnose.job import Job, Scope, host_of
 from raylog_otel.diagnose.suspects import Suspect
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.query import job_records
 from raylog_otel.query.catalog import Catalog, within
-from raylog_otel.query.store import Match, Query, Store
+from raylog_otel.query.store import Query, Store
 from raylog_otel.records import DAY, Entry
 from raylog_otel.schema import Attr, Event, Tag
 
@@ -53,9 +53,7 @@ def read(store: Store, table: FailureTable, since: int = 0, cluster: str = "") -
     """Earlier jobs are diagnosed too, since the head's own fingerprints know only its own files."""
     start = _start_of_history(store, since, cluster) if since else 0
     catalog = Catalog(store, start, cluster)
-    jobs = catalog.jobs()
-    records = job_records.read(store, catalog, jobs, table)
-    every = [DiagnosedJob(job, diagnose(records.pop(job), table)) for job in jobs]
+    every = diagnosed(store, catalog, catalog.jobs(), table)
     # A job that still runs or waits is of the period, unless its cluster had gone by then.
     open_ended = [e for e in every if e.time < since and e.job.is_active and not e.has_failed]
     alive = _still_there(store, catalog, {each.job.scope for each in open_ended}, since)
@@ -68,11 +66,16 @@ def read(store: Store, table: FailureTable, since: int = 0, cluster: str = "") -
     return Period(since, during, groups, found, earlier, catalog.nodes)
 
 
+def diagnosed(
+    store: Store, catalog: Catalog, jobs: Sequence[Job], table: FailureTable
+) -> list[DiagnosedJob]:
+    records = job_records.read(store, catalog, jobs, table)
+    return [DiagnosedJob(job, diagnose(records.pop(job), table)) for job in jobs]
+
+
 def _start_of_history(store: Store, since: int, cluster: str) -> int:
     before = Query(since=max(since - _LONGEST_HISTORY, 1), until=since, needs_diagnoses=False)
-    if cluster:
-        either = Match(Tag.CLUSTER, (cluster,)), Match(Tag.SESSION, (cluster,), prefix=True)
-        before = before.where_any(*either)
+    before = before.of_cluster(cluster)
     queries = [replace(before, last=n).where(Attr.EVENT, each) for each, n in _MOST_EARLIER.items()]
     ends = list(store.read(queries))
     starts = [ends[0].time if ends else since]

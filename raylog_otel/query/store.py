@@ -63,6 +63,11 @@ class Query:
         clause = tuple(match for match in matches if match.values)
         return replace(self, clauses=(*self.clauses, clause))
 
+    def of_cluster(self, name: str) -> "Query":
+        """By a cluster's name or the start of a session's. An empty name stands for all."""
+        either = Match(Tag.CLUSTER, (name,)), Match(Tag.SESSION, (name,), prefix=True)
+        return self.where_any(*either) if name else self
+
     def on_nodes(self, typed: Sequence[str]) -> "Query":
         """By the start of an id, a host, a pod or a role. One may be pasted as host/id."""
         names = tuple(name.rpartition("/")[2] or name for name in typed)

@@ -227,6 +227,7 @@ PREEMPTED = Failure(
     kind="node.preempted",
     cause=Cause.NODE_DEAD,
     patterns=("node was preempted", "AUTOSCALER_DRAIN_PREEMPTED"),
+    unless=("This can happen if",),  # For any dead node, Ray lists a preemption as one guess.
     advice=(_OUTLIVE_A_NODE, "Or run this work on on-demand nodes."),
     example="ray.exceptions.ActorDiedError: The actor died because its node has died.\n"
     "\tthe actor's node was preempted: instance interruption notice",
