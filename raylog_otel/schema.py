@@ -239,6 +239,7 @@ class Topic:
     VERSIONS: Final = "versions"
     ENTRYPOINT: Final = "entrypoint"
     METADATA: Final = "metadata"
+    RUNTIME_ENV: Final = "runtime_env"
     NODES: Final = "nodes"
 
 

@@ -14,7 +14,7 @@ from raylog_otel.schema import Attr, Tag
 _MOST_OF_A_TOPIC, _MOST_WARNINGS = 10, 5
 _LONGEST_VALUE, _LONGEST_WARNING = 120, 200
 _WIDEST_PAIR = 80
-_LABEL = 12
+_LABEL_WIDTH = 13
 
 
 def headline(changes: Changes, screen: Terminal) -> Iterator[str]:
@@ -38,7 +38,7 @@ def section(job: Job, changes: Changes, screen: Terminal) -> Iterator[str]:
     ]
     yield from _labelled("warnings", warnings, _MOST_WARNINGS, screen)
     if not changes.summary:
-        yield "  Nothing that the logs show. They hold neither its code nor its data."
+        yield "  Nothing that the logs show."
     yield from (f"  {screen.paint(note, DIM)}" for note in changes.notes)
 
 
@@ -85,8 +85,8 @@ def _difference(each: Difference) -> list[str]:
         start = max(alike - _LONGEST_VALUE // 3, 0)
         values = "…" * bool(start) + each.before[start:], "…" * bool(start) + each.after[start:]
     was, now = (terminal.shortened(value, _LONGEST_VALUE) for value in values)
-    name = f"{each.name} " if each.name else ""
-    return [f"{name}was {was}", f"{' ' * len(name)}now {now}"]
+    name, remark = f"{each.name} " * bool(each.name), f" ({each.remark})" * bool(each.remark)
+    return [f"{name}was {was}", f"{' ' * len(name)}now {now}{remark}"]
 
 
 def _labelled(label: str, rows: list[list[str]], most: int, screen: Terminal) -> Iterator[str]:
@@ -94,4 +94,5 @@ def _labelled(label: str, rows: list[list[str]], most: int, screen: Terminal) ->
     if len(rows) > most:
         lines.append(f"and {len(rows) - most:,} more, which --json lists")
     for number, line in enumerate(lines):
-        yield f"  {screen.paint(('' if number else label).ljust(_LABEL), DIM)}{screen.paint(line)}"
+        margin = ("" if number else label).ljust(_LABEL_WIDTH)
+        yield f"  {screen.paint(margin, DIM)}{screen.paint(line)}"

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from raylog_otel.diagnose import runtime_envs
 from raylog_otel.diagnose.explanation import Diagnosis
 from raylog_otel.diagnose.job import Job
 from raylog_otel.diagnose.packages import NodesByVersion, Packages, canonical
-from raylog_otel.diagnose.summary import shortened
 from raylog_otel.diagnose.warning_lines import WarningLine
 from raylog_otel.records import Entry
 from raylog_otel.schema import Attr, JobState, Tag, Topic
 
 _MOST_IN_SUMMARY, _LONGEST_IN_SUMMARY = 3, 60
-_MOST_NODES_NAMED = 3
+_MOST_NAMED = 3
+_RUNS_NAMED = {(True, False): "the other run", (False, True): "this run", (True, True): "both runs"}
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class Run:
     job: Job
     nodes: Mapping[str, Entry]  # Some record of each that it ran on, for its tags.
     packages: Packages = field(default_factory=Packages)
+    runtime_env: Mapping[str, set[str]] = field(default_factory=dict)
     ray_version: str = ""
     python_version: str = ""  # Of its session, without the last number.
     warnings: dict[str, WarningLine] = field(default_factory=dict)
@@ -38,11 +40,13 @@ class Difference(NamedTuple):
     name: str
     before: str
     after: str
+    remark: str = ""
 
     def __str__(self) -> str:
         if self.before and self.after:
-            return f"{self.name} {self.before} → {self.after}".lstrip()
-        return f"{self.name} {self.before or self.after} ({'new' if self.after else 'gone'})"
+            remark = f" ({self.remark})" if self.remark else ""
+            return f"{self.name} {self.before} → {self.after}{remark}".lstrip()
+        return f"{self.name} {self.before or self.after} (only {'now' if self.after else 'before'})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,29 +76,31 @@ def compare(before: Run, after: Run, diagnosis: Diagnosis, *, is_last_good_run: 
         *_likeliest_first(_packages(before, after), " ".join(symptoms)),
         *_platform(before, after),
         *_submission(before.job, after.job),
+        *_runtime_env(before, after),
         *_nodes(before, after),
     ]
     return Changes(before.job, is_last_good_run, differences, warnings, list(_notes(before, after)))
 
 
 def _packages(before: Run, after: Run) -> Iterator[Difference]:
-    old, new = before.packages, after.packages
-    # A run that failed may not have come to the task that has an environment of its own.
-    is_whole = new.is_whole and (
-        new.environments >= old.environments or after.job.state == JobState.SUCCEEDED
-    )
+    old, new, is_whole = before.packages, after.packages, _has_installed_all(before, after)
+    requirements = after.runtime_env.get(runtime_envs.REQUIREMENTS, set())
     for name in old.by_name.keys() | new.by_name.keys():
         was, now = old.by_name.get(name, {}), new.by_name.get(name, {})
+        found = Difference(Topic.PACKAGES, name, _by_node(was, before), _by_node(now, after))
         if was and now:
-            differs = bool(now.keys() - was.keys() or (is_whole and was.keys() - now.keys()))
-        else:  # A package of the image is there whether or not a run asks for it.
-            differs = (
-                old.is_whole and name in new.installed
-                if now
-                else is_whole and name in old.installed
-            )
-        if differs:
-            yield Difference(Topic.PACKAGES, name, _by_node(was, before), _by_node(now, after))
+            if now.keys() - was.keys() or (is_whole and was.keys() - now.keys()):
+                is_open = name in new.installed and runtime_envs.leaves_open(requirements, name)
+                yield found._replace(remark="not pinned" * is_open)
+        # A package of the image is there whether or not a run asks for it.
+        elif (old.is_whole and name in new.installed) or (is_whole and name in old.installed):
+            yield found
+
+
+def _has_installed_all(before: Run, after: Run) -> bool:
+    """A run that failed may not have come to the task that has an environment of its own."""
+    is_as_far = after.packages.environments >= before.packages.environments
+    return after.packages.is_whole and (is_as_far or after.job.state == JobState.SUCCEEDED)
 
 
 def _likeliest_first(packages: Iterable[Difference], symptoms: str) -> list[Difference]:
@@ -122,8 +128,8 @@ def _places(run: Run, node_ids: Iterable[str]) -> str:
 
 def _some(names: Iterable[str]) -> str:
     names = sorted(names)
-    more = len(names) - _MOST_NODES_NAMED
-    return ", ".join(names[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _platform(before: Run, after: Run) -> Iterator[Difference]:
@@ -150,6 +156,13 @@ def _submission(before: Job, after: Job) -> Iterator[Difference]:
             yield Difference(Topic.METADATA, key, was, now)
 
 
+def _runtime_env(before: Run, after: Run) -> Iterator[Difference]:
+    for key in sorted(before.runtime_env.keys() & after.runtime_env.keys()):
+        was, now = before.runtime_env[key], after.runtime_env[key]
+        if now - was or (was - now and _has_installed_all(before, after)):
+            yield Difference(Topic.RUNTIME_ENV, key, _some(was - now), _some(now - was))
+
+
 def _nodes(before: Run, after: Run) -> Iterator[Difference]:
     """Each cluster has new node ids, and often new host names. Only what lasts is compared."""
     if not (before.nodes and after.nodes) or not (before.job.has_run and after.job.has_run):
@@ -162,7 +175,7 @@ def _nodes(before: Run, after: Run) -> Iterator[Difference]:
         for run in (before, after)
     )
     if old != new and (is_one_session or old & new):
-        yield Difference(Topic.NODES, "ran on", _some(old - new), _some(new - old))
+        yield Difference(Topic.NODES, "hosts", _some(old - new), _some(new - old))
 
 
 def _host(node: Entry) -> str:
@@ -181,22 +194,26 @@ def _kinds(run: Run) -> str:
 
 
 def _notes(before: Run, after: Run) -> Iterator[str]:
-    runs = {"the other run": before, "this run": after}
-    has_installs = any(run.packages.by_name or run.job.env_hashes for run in runs.values())
-    for which, run in runs.items():
-        if has_installs and not run.packages.is_whole:
-            lead = "Not all packages were" if run.packages.by_name else "Packages were not"
-            why = (
-                "an install failed in" if run.job.failed_setups else "no install log lists those of"
-            )
-            yield f"{lead} compared: {why} {which}."
-        if not run.job.entrypoint:
-            yield f"No record has the entrypoint and metadata of {which}."
+    def which(is_lacking: Callable[[Run], object]) -> str:
+        lacks = bool(is_lacking(before)), bool(is_lacking(after))
+        return _RUNS_NAMED.get(lacks, "")
+
+    lead = "Not all packages were" if before.packages.by_name and after.packages.by_name else ""
+    lead = f"{lead or 'Packages were not'} compared"
+    if runs := which(lambda run: run.job.failed_setups):
+        yield f"{lead}: an install failed in {runs}."
+    elif which(lambda run: run.packages.by_name or run.job.env_hashes) and (
+        runs := which(lambda run: not run.packages.is_whole)
+    ):
+        yield f"{lead}: a whole install log is missing for {runs}."
+    if runs := which(lambda run: not run.job.entrypoint):
+        yield f"The entrypoint and metadata are missing for {runs}."
     if after.has_more_warnings:
         yield "Only the last of this run's warnings were read."
 
 
 def _in_brief(each: Difference) -> str:
-    if each.topic == Topic.ENTRYPOINT:
-        return "the entrypoint"
-    return shortened(" ".join(str(each).split()), _LONGEST_IN_SUMMARY)
+    text = " ".join(str(each).split())
+    if each.topic == Topic.ENTRYPOINT or len(text) > _LONGEST_IN_SUMMARY:
+        return each.name or f"the {each.topic}"
+    return text

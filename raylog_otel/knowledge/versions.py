@@ -17,8 +17,8 @@ OUTPUT_WORDS = "Output of cmd["
 CONDA_MODULE = "conda_utils.py"
 INSTALL_BEGINS = re.compile(r"created virtual environment |\ACreating conda environment ")
 PYTHON_OF_ENV = re.compile(r"created virtual environment \D{1,20}(?P<version>\d+\.\d+\.\d+)")
-# A job's only link to an environment that another job was using at the time.
-IN_USE_WORDS = "Runtime env already created"
+# The agent's lines that hold an environment's JSON, beside the event of one that is ready.
+IN_USE_WORDS, FAILED_WORDS = "Runtime env already created", "Failed to create runtime env"
 
 PIP_RESULT_WORDS, PIP_FOUND_WORDS = "Successfully installed ", "Requirement already satisfied: "
 PIP_RESULT = re.compile(rf"{PIP_RESULT_WORDS}(.*)")

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from raylog_otel.diagnose import packages, warning_lines
+from raylog_otel.diagnose import packages, runtime_envs, warning_lines
 from raylog_otel.diagnose.changes import Run
 from raylog_otel.diagnose.job import Job
 from raylog_otel.diagnose.same_job import job_key
 from raylog_otel.diagnose.warning_lines import WarningLine
 from raylog_otel.knowledge import files, messages, versions
-from raylog_otel.query.catalog import Catalog, NoSuchJob, tagged, within
+from raylog_otel.query.catalog import Catalog, NoSuchJob, queries_of, tagged, within
 from raylog_otel.query.store import Match, Query, Store
 from raylog_otel.records import DAY, SECOND, WARN, Entry
 from raylog_otel.schema import Attr, Event, JobState, Source, Tag
 
 MOST_WARNINGS = 2000  # Of each run, with its errors.
 
-_MOST_OUTPUTS, _MOST_CONDA_LINES, _MOST_USES = 1000, 4000, 200
+_MOST_OUTPUTS, _MOST_CONDA_LINES, _MOST_SETUPS = 1000, 4000, 200
 _MOST_LOOKED_UP, _LINES_OF_EACH = 20, 20
 _OF_A_SESSION = (files.GCS_LOG, versions.RAY_WORDS), (versions.MONITOR_LOG, versions.MONITOR_WORDS)
 _SETUP_FILES = Match(Attr.FILE, ("runtime_env_setup-",), prefix=True)
@@ -104,8 +104,12 @@ class _Reading:
 
     def first(self) -> Iterator[Query]:
         yield replace(self._warnings, last=MOST_WARNINGS)
-        in_use = replace(self._own, text=versions.IN_USE_WORDS, last=_MOST_USES)
-        yield in_use.where(Attr.SOURCE, Source.RUNTIME_ENV)
+        setups = replace(self._own, last=_MOST_SETUPS).where(Attr.SOURCE, Source.RUNTIME_ENV)
+        yield setups.where(Attr.EVENT, Event.ENV_READY)
+        yield replace(setups, text=versions.IN_USE_WORDS)  # Ray logs no set-up for one in use.
+        if self.run.job.failed_setups:
+            failed = Query(text=versions.FAILED_WORDS, until=self._own.until, last=_MOST_SETUPS)
+            yield from queries_of(self.run.job, failed.where(Attr.SOURCE, Source.RUNTIME_ENV))
         for file, text in _OF_A_SESSION if self.run.job.scope.session else ():
             yield replace(self._earlier, text=text, last=1).where(Attr.FILE, file)
 
@@ -113,7 +117,9 @@ class _Reading:
         printed = [each for each in entries if _OUTPUT_FILES.fits(each.fields)]
         self.run.warnings = warning_lines.distinct(self.run.job, printed)
         self.run.has_more_warnings = len(printed) >= MOST_WARNINGS
-        self.env_hashes |= {each.get(Attr.ENV_HASH) for each in entries} - {""}
+        setups = [each for each in entries if each.get(Attr.SOURCE) == Source.RUNTIME_ENV]
+        self.run.runtime_env = runtime_envs.read(self.run.job, setups)
+        self.env_hashes |= {each.get(Attr.ENV_HASH) for each in setups} - {""}
         for entry in (each for each in entries if each.get(Attr.SOURCE) == Source.SYSTEM):
             if ray := messages.LOGGED_VERSION.search(entry.body.encode()):
                 self.run.ray_version = ray[1].decode()

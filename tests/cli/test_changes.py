@@ -1,6 +1,7 @@
 """What `why` says has changed since another run."""
 
 import itertools
+import json
 import time
 
 import pytest
@@ -68,7 +69,7 @@ def why(loki, cli):
 
 
 def differences(result):
-    return [tuple(each.values()) for each in result.json["changes"]["differences"]]
+    return [tuple(each.values())[:4] for each in result.json["changes"]["differences"]]
 
 
 def test_a_package_that_moved_overnight_is_in_the_second_line(any_backend, cli):
@@ -83,7 +84,7 @@ def test_a_package_that_moved_overnight_is_in_the_second_line(any_backend, cli):
     lines = cli("why", "bad", *any_backend.flags).out.split("\n")
 
     assert lines[1] == "Changed since good: pandas 2.2.3 → 3.0.0; 1 new warning"
-    assert "  warnings    lazy" in lines
+    assert "  warnings     lazy" in lines
 
 
 def test_the_last_good_run_is_the_same_jobs_last_success_before_the_end(yesterday, today, why):
@@ -133,7 +134,7 @@ def test_the_kinds_of_nodes_and_the_hosts_that_last_are_compared(yesterday, toda
 
     assert differences(why("bad", "--json")) == [
         ("nodes", None, "3 nodes (3 a100)", "2 nodes (2 t4)"),
-        ("nodes", "ran on", "gpu-2, gpu-3", "gpu-9"),
+        ("nodes", "hosts", "gpu-2, gpu-3", "gpu-9"),
     ]
 
 
@@ -170,7 +171,7 @@ def test_packages_that_are_not_known_are_neither_new_nor_gone(yesterday, today, 
     changes = why("bad", "--json").json["changes"]
 
     which = "this run" if known == "good" else "the other run"
-    note = f"Packages were not compared: no install log lists those of {which}."
+    note = f"Packages were not compared: a whole install log is missing for {which}."
     assert (changes["differences"], changes["notes"]) == ([], [note])
 
 
@@ -228,6 +229,49 @@ def test_the_package_that_the_failure_names_comes_first_of_many(yesterday, today
     assert "Changed since good: tiny-loader 1.4.2 → 1.4.3; lib00 1.0 → 2.0;" in printed
     assert "and 21 more, which --json lists" in printed
     assert len(differences(why("bad", "--json"))) == 31
+
+
+def ready(cluster, at, ids, **env):
+    body = f"Successfully created runtime env: {json.dumps(env)}, context: {{}}"
+    cluster.add(at, body, event__name="ray.runtime_env_ready", log_source="runtime_env", **ids)
+
+
+@pytest.mark.parametrize(
+    ("env", "remark"),
+    [
+        ({"pip": {"packages": ["Tiny_Loader>=1"]}}, "not pinned"),
+        ({"uv": {"packages": ["its-parent==1.0"]}}, "not pinned"),
+        ({"pip": {"packages": ["Tiny_Loader[s3] == 2.0"]}}, None),
+        ({"conda": {"dependencies": ["pip", {"pip": ["tiny-loader==2.0"]}]}}, None),
+        ({"pip": {"packages": ["-r requirements.txt"]}}, None),
+        ({}, None),
+    ],
+)
+def test_a_package_is_called_not_pinned_only_by_its_requirements(today, why, env, remark):
+    today.install(0, "Successfully installed tiny-loader-1.0")
+    today.run("good", 0, "SUCCEEDED", env=ENV)
+    today.install(20, "Successfully installed tiny-loader-2.0")
+    ready(today, 21, today.run("bad", 20, "FAILED", env=ENV), **env)
+
+    (moved,) = why("bad", "--json").json["changes"]["differences"]
+
+    assert (moved["after"], moved["remark"]) == ("2.0", remark)
+
+
+def test_other_code_and_the_requirements_of_a_failed_install_are_compared(today, why):
+    good, bad = today.run("good", 0, "SUCCEEDED"), today.run("bad", 20, "FAILED")
+    ready(today, 1, good, working_dir="gcs://a.zip", pip={"packages": ["six", "torch==2.6"]})
+    env = {"working_dir": "gcs://b.zip", "pip": {"packages": ["six", "torch==26"]}}
+    agent = {"log_source": "runtime_env", **bad}
+    today.add(21, f"Failed to create runtime env {json.dumps(env)}.", **agent)
+    today.add(22, 'Failed to create runtime env {"pip": <redacted>', **agent)
+    today.add(23, "giving up", event__name="ray.runtime_env_failed", **agent)
+
+    assert differences(why("bad", "--json")) == [
+        ("runtime_env", "requirements", "torch==2.6", "torch==26"),
+        ("runtime_env", "working_dir", "gcs://a.zip", "gcs://b.zip"),
+    ]
+    assert "Packages were not compared: an install failed in this run." in why("bad").out
 
 
 def test_what_an_entrypoint_installs_is_compared(today, why):
