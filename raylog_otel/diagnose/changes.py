@@ -46,7 +46,8 @@ class Difference(NamedTuple):
         if self.before and self.after:
             remark = f" ({self.remark})" if self.remark else ""
             return f"{self.name} {self.before} → {self.after}{remark}".lstrip()
-        return f"{self.name} {self.before or self.after} (only {'now' if self.after else 'before'})"
+        remark = self.remark or ("added" if self.after else "removed")
+        return f"{self.name} {self.before or self.after} ({remark})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +176,8 @@ def _nodes(before: Run, after: Run) -> Iterator[Difference]:
         for run in (before, after)
     )
     if old != new and (is_one_session or old & new):
-        yield Difference(Topic.NODES, "hosts", _some(old - new), _some(new - old))
+        remark = "not used before" if old < new else "not used this time" * (new < old)
+        yield Difference(Topic.NODES, "hosts", _some(old - new), _some(new - old), remark)
 
 
 def _host(node: Entry) -> str:

@@ -59,7 +59,7 @@ def _last_installs(entries: Iterable[Entry]) -> dict[tuple[str, str], str]:
     of_conda: dict[str, str] = {}  # Only its first line names the env, but a node runs one at once.
     for entry in entries:
         node_id, env = entry.get(Tag.NODE_ID), entry.get(Attr.ENV_HASH)
-        begins = versions.INSTALL_BEGINS.search(entry.body)
+        begins = versions.INSTALL_BEGINS.match(entry.body)
         if entry.get(Attr.SOURCE) == Source.DRIVER:
             env = _OF_THE_ENTRYPOINT
         elif entry.get(Attr.CODE_FILE) == versions.CONDA_MODULE:

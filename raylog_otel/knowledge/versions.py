@@ -15,7 +15,8 @@ PYTHON_OF_RAY = re.compile(rf"{MONITOR_WORDS}: .{{0,1000}}/python(?P<version>\d\
 # Ray logs all that virtualenv, pip or uv has printed as one record, and each of conda's lines.
 OUTPUT_WORDS = "Output of cmd["
 CONDA_MODULE = "conda_utils.py"
-INSTALL_BEGINS = re.compile(r"created virtual environment |\ACreating conda environment ")
+VIRTUALENV_WORDS = "ing virtualenv "  # Ray clones its own, if it runs in one.
+INSTALL_BEGINS = re.compile(rf"(?:Creat|Clon){VIRTUALENV_WORDS}|Creating conda environment ")
 PYTHON_OF_ENV = re.compile(r"created virtual environment \D{1,20}(?P<version>\d+\.\d+\.\d+)")
 # The agent's lines that hold an environment's JSON, beside the event of one that is ready.
 IN_USE_WORDS, FAILED_WORDS = "Runtime env already created", "Failed to create runtime env"

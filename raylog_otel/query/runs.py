@@ -136,7 +136,8 @@ class _Reading:
         setups = self._earlier.where(Attr.SOURCE, Source.RUNTIME_ENV).where_any(_SETUP_FILES)
         yield replace(setups, last=_MOST_CONDA_LINES).where(Attr.CODE_FILE, versions.CONDA_MODULE)
         setups = setups.where(Attr.ENV_HASH, *sorted(self.env_hashes))
-        for text in (versions.OUTPUT_WORDS, versions.PIP_RESULT_WORDS):  # It may come in parts.
+        # A long output comes in parts, of which only the first has its opening words.
+        for text in (versions.VIRTUALENV_WORDS, versions.OUTPUT_WORDS, versions.PIP_RESULT_WORDS):
             yield replace(setups, text=text, last=_MOST_OUTPUTS)
 
     def look_up(self, warnings: list[WarningLine]) -> Iterator[Query]:

@@ -31,7 +31,7 @@ class Cluster:
         )
 
     def install(self, at, result, env=ENV, node="head"):
-        begins = "Output of cmd[1]: created virtual environment CPython3.11.7.final.0-64 in 830ms"
+        begins = f"Creating virtualenv at /tmp/ray/runtime_resources/pip/{env}/virtualenv"
         log = {"log_source": "runtime_env", "log__file__name": "runtime_env_setup-01000000.log"}
         self.add(at, begins, f"Output of cmd[3]: {result}", node=node, runtime_env__hash=env, **log)
 

@@ -8,7 +8,8 @@ from raylog_otel.records import Entry
 
 HASH, OTHER_HASH = "a" * 40, "b" * 40
 COMMIT = "8d41e07" + "c" * 33
-BEGINS = "Output of cmd[1]: created virtual environment CPython3.11.7.final.0-64-x86_64 in 830ms"
+BEGINS = f"Cloning virtualenv /opt/ray to /tmp/ray/runtime_resources/pip/{HASH}/virtualenv"
+CREATED = "Output of cmd[1]: created virtual environment CPython3.11.7.final.0-64-x86_64 in 830ms"
 PIP = """Output of cmd[3]: Looking in links: /srv/wheels
 Processing /srv/wheels/tiny_loader-1.4.2-py3-none-any.whl (from -r /tmp/requirements.txt (line 1))
 Requirement already satisfied: numpy<3,>=1.2 in /usr/lib (from -r /tmp/r.txt (line 2)) (1.26.4)
@@ -73,7 +74,7 @@ def versions(found):
     ids=["pip", "uv", "git", "all-in-the-image"],
 )
 def test_each_installer_gives_the_same_names(outputs, expected):
-    found = read(line(BEGINS), *map(line, outputs))
+    found = read(line(BEGINS), line(CREATED), *map(line, outputs))
 
     assert (versions(found), found.is_whole, list(found.python)) == (expected, True, ["3.11.7"])
 
