@@ -163,7 +163,7 @@ class Pipeline:
                     return self._run_stages(log, _cut(chunk, end), starts, now, copies)
                 return Step([], 0, chunk.parser_state, _RETRY_S)
             runs.append(run)
-        records = in_file_order(runs)
+        records = in_file_order(log, runs)
 
         # Recognise, select and mask. Dropped records are masked too: one may begin a private key.
         events = self._events.recognise(log, chunk, records, runs, owner)
@@ -175,7 +175,8 @@ class Pipeline:
         batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
         batches = self._jobs.tag(log, batches, has_events=bool(events))
         keep_within_limit(chunk.data, batches)
-        return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped)
+        named = [event.fields.event for event in events if event.fields.event]
+        return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped, named)
 
     def _parse(self, log: LogInfo, chunk: Chunk, starts: Starts, state: ParserState) -> Frames:
         dialect = self._dialects[log.kind]
@@ -248,7 +249,7 @@ class Pipeline:
         """Cuts long records into parts, and gives each record its offset in its file."""
         if not (records := run.records):
             return []
-        if max([len(record.body) for record in records]) > MAX_BODY_BYTES:
+        if [record for record in records if len(record.body) > MAX_BODY_BYTES]:
             records = [part for record in records for part in split_long(record)]
             if state.rest:
                 state.rest = replace(

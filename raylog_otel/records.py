@@ -1,7 +1,7 @@
 """The values that pass between the stages, and the limits that fit every backend."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Final, NamedTuple
 
@@ -65,7 +65,16 @@ class RecordFields:
     shared: bool = False  # Many lines have these fields, and they are small enough to cache.
 
     def adding(self, attributes: Attributes) -> "RecordFields":
-        return replace(self, attributes={**self.attributes, **attributes}, shared=False)
+        """Spelt out, since `replace` takes three times as long."""
+        return RecordFields(
+            self.severity,
+            {**self.attributes, **attributes},
+            self.event,
+            self.trace_id,
+            self.span_id,
+            self.job_id,
+            self.stated_time,
+        )
 
 
 PLAIN: Final = RecordFields(shared=True)
@@ -131,6 +140,8 @@ class Chunk:
 
     def position(self, index: int) -> int:
         """The offset of data[index] in its own file."""
+        if not self.restarts:
+            return self.offset + index
         return index - max((at for at in self.restarts if at <= index), default=-self.offset)
 
 
@@ -147,6 +158,7 @@ class Step:
     parser_state: str
     retry_s: float = 0.0  # Offer the rest again after this long, or sooner if the log grows.
     dropped: Mapping[str, int] = field(default_factory=dict)  # Records left out, by reason.
+    events: Sequence[str] = ()  # The name of each event in the batches.
 
 
 class Entry(NamedTuple):

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import groupby
-from operator import attrgetter, itemgetter
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from raylog_otel.attribute import names, origins, owners, serve, setups
 from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.owners import About, Owner, Question, awaiting
-from raylog_otel.attribute.wait_owners import of_wait, with_further_demands
+from raylog_otel.attribute.wait_owners import of_wait, tells_of_waits, with_further_demands
 from raylog_otel.knowledge import files, libraries, messages
 from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.node.identity import Node, SessionNodes
@@ -22,7 +22,7 @@ from raylog_otel.schema import Tag
 OWNER_WAIT_S = 5.0
 
 _ONE_OWNER = (Kind.WORKER, Kind.CORE, Kind.TRAIN, Kind.SUPERVISOR, Kind.SERVE, Kind.CUSTOM)
-_SYSTEM = (Kind.RAYLET, Kind.SYSTEM, Kind.DATA)
+_RECORDS = attrgetter("records")
 _NAMING_SEARCH = LiteralSearch(messages.NAMING_LITERALS)  # Other system lines are nobody's.
 
 
@@ -69,7 +69,10 @@ class Attribution:
         index = self._index
         origins.mark_rays_lines(log, chunk.data, records)
         names.name_subjects(log, chunk.data, records, state)
-        for marked in marker_runs(chunk, records, state):
+        if not records:
+            return
+        has_markers = log.kind is Kind.WORKER
+        for marked in marker_runs(chunk, records, state) if has_markers else [records]:
             owner, origin = self.of_log(log, state), origins.of_log(log, state, index)
             of_log = names.of_log(log, state, index, self.nodes.own.node_id)
             for named, some in names.by_time(log, chunk, marked, of_log, owner, index):
@@ -122,9 +125,11 @@ class Attribution:
         if log.kind in _ONE_OWNER:
             yield whole
             return
-        owned = self._of_records(log, chunk, whole.records, state, whole.owner)
-        for owner, some in groupby(owned, itemgetter(1)):
-            yield Run(owner, whole.origin, whole.names, [record for record, _ in some])
+        records, start = list(whole.records), 0
+        for owner, same in groupby(self._of_records(log, chunk, records, state, whole.owner)):
+            end = start + len(list(same))
+            yield Run(owner, whole.origin, whole.names, records[start:end])
+            start = end
 
     def _with_serve(self, log: LogInfo, run: Run) -> Run:
         if run.owner.application or run.owner.replica:
@@ -134,69 +139,80 @@ class Attribution:
 
     def _of_records(
         self, log: LogInfo, chunk: Chunk, records: list[Record], state: ParserState, whole: Owner
-    ) -> Iterator[tuple[Record, Owner]]:
-        index = self._index
-        if log.kind not in _SYSTEM:
-            if log.key in files.AUTOSCALER_LOGS:
-                records = [each for record in records for each in with_further_demands(record)]
-            for record in records:
-                yield record, self._of_record(log, chunk, record, state, whole)
-            return
-        naming = _NAMING_SEARCH.offsets(chunk.data, records)
-        for record in records:
-            if record.offset not in naming:
-                yield record, whole
-            elif log.kind is Kind.RAYLET and messages.MEMORY_KILL.match(record.body):
-                for copy in owners.copies_for_victims(record):
-                    yield copy, owners.of_memory_kill(copy, index)
-            else:
-                yield (
-                    record,
-                    of_wait(log, record, index) or owners.of_system_line(record, index),
-                )
-
-    def _of_record(
-        self, log: LogInfo, chunk: Chunk, record: Record, state: ParserState, whole: Owner
-    ) -> Owner:
+    ) -> list[Owner]:
+        """The owner of each. A line about several jobs gets a copy in `records` for each."""
         index = self._index
         match log.kind:
+            case Kind.RAYLET | Kind.SYSTEM | Kind.DATA:
+                return _of_system_lines(log, chunk.data, records, whole, index)
             case Kind.DRIVER:
-                return owners.of_driver_line(record, whole)
+                return [owners.of_driver_line(record, whole) for record in records]
             case Kind.TPU:
-                question = owners.tpu_question(log, record, index)
-                return whole._replace(question=question) if question else whole
+                questions = (owners.tpu_question(log, record, index) for record in records)
+                return [whole._replace(question=each) if each else whole for each in questions]
             case Kind.SETUP:
-                return setups.of_setup_line(log, record, state, index, self.nodes)
+                return setups.of_setup_lines(log, records, state, index, self.nodes)
             case Kind.AGENT:
-                return setups.of_agent_line(
-                    log, record, chunk.position(record.offset), index, self.nodes
-                )
+                return list(setups.of_agent_lines(log, chunk, records, index, self.nodes))
             case _:
-                return of_wait(log, record, index) or owners.of_event_line(record, index)
+                if log.key in files.AUTOSCALER_LOGS:
+                    records[:] = [each for one in records for each in with_further_demands(one)]
+                return [
+                    of_wait(log, record, index) or owners.of_event_line(record, index)
+                    for record in records
+                ]
 
     @property
     def _has_gcs(self) -> bool:
         return self._live and self.nodes.own.can_ask_gcs
 
 
-def in_file_order(runs: list[Run]) -> list[Record]:
-    """The runs of a proxy's log overlap."""
+def _of_system_lines(
+    log: LogInfo, data: bytes, records: list[Record], whole: Owner, index: OwnerIndex
+) -> list[Owner]:
+    found = [whole] * len(records)
+    by_ids, has_waits = owners.SystemLines(index).owner, tells_of_waits(log)
+    has_kills, kills = log.kind is Kind.RAYLET, []
+    for at in _NAMING_SEARCH.indexes(data, records):
+        record = records[at]
+        if has_kills and messages.MEMORY_KILL.match(record.body):
+            kills.append(at)
+        else:
+            found[at] = (has_waits and of_wait(log, record, index)) or by_ids(record)
+    for at in reversed(kills):
+        copies = records[at : at + 1] = owners.copies_for_victims(records[at])
+        found[at : at + 1] = [owners.of_memory_kill(copy, index) for copy in copies]
+    return found
+
+
+def in_file_order(log: LogInfo, runs: list[Run]) -> list[Record]:
     if len(runs) == 1:
         return runs[0].records
-    return sorted([record for run in runs for record in run.records], key=attrgetter("offset"))
+    records = list(chain.from_iterable(map(_RECORDS, runs)))
+    if log.kind is Kind.SERVE:  # The runs of a proxy's log overlap.
+        records.sort(key=attrgetter("offset"))
+    return records
 
 
 def merged(log: LogInfo, runs: list[Run]) -> list[Run]:
-    """Joins each owner's runs. In Ray's own logs they alternate, seven records to a run."""
-    if log.kind in _ONE_OWNER or log.kind is Kind.DRIVER:
-        return runs  # A job's own output keeps its order on a console.
-    by_key: dict[object, Run] = {}
+    """Joins each owner's runs. In Ray's own logs they alternate, seven records to a run.
+
+    A job's own output keeps its order on a console, so there only neighbours are joined.
+    """
+    if len(runs) == 1:
+        return runs
+    keeps_order = log.kind in _ONE_OWNER or log.kind is Kind.DRIVER
+    joined: list[Run] = []
+    by_key: dict[object, list[Record]] = {}
     for owner, origin, named, records in runs:
         key = owner.job_id, owner.submission_id, owner.node_id, origin, *named.items()
-        if key not in by_key:
-            by_key[key] = Run(owner, origin, named, [])
-        by_key[key].records.extend(records)
-    return list(by_key.values())
+        if (gathered := by_key.get(key)) is None:
+            if keeps_order:
+                by_key.clear()
+            gathered = by_key[key] = []
+            joined.append(Run(owner, origin, named, gathered))
+        gathered += records
+    return joined
 
 
 def _writer(log: LogInfo, owner: Owner, nodes: SessionNodes) -> Node | None:

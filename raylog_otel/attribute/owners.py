@@ -53,6 +53,7 @@ def awaiting(*subject: object) -> Question:
 
 
 _SLACK = 2 * SECOND  # The names of libtpu's files hold whole seconds.
+_NOTICES_TO_KEEP = messages.NOTICE_TO_OWNER, messages.NOTICE_OF_DEMAND
 
 
 def of_log(log: LogInfo, state: ParserState, index: OwnerIndex, session_start: int) -> Owner:
@@ -254,31 +255,51 @@ def _of_tpu_log(log: LogInfo, index: OwnerIndex, session_start: int) -> Owner:
 
 def of_driver_line(record: Record, driver: Owner) -> Owner:
     notice = messages.NOTICE.match(record.body)
-    to_keep = messages.NOTICE_TO_OWNER, messages.NOTICE_OF_DEMAND
-    if notice and not any(each.match(record.body, notice.end()) for each in to_keep):
+    if notice and not any(each.match(record.body, notice.end()) for each in _NOTICES_TO_KEEP):
         return Owner(node_id=driver.node_id)
     return driver
 
 
-def of_system_line(record: Record, index: OwnerIndex) -> Owner:
-    """By the ids in its first line: the others may quote any job's."""
-    line = record.body[:2000].partition(b"\n")[0]
-    if messages.NOTICE.match(line):
-        return NOBODY
-    named = messages.NAMED_WORKER.search(line)
-    worker = index.workers.get(named[1].decode()) if named else None
+class SystemLines:
+    """For the lines of one chunk. Many name the same ids, which are looked up once."""
+
+    def __init__(self, index: OwnerIndex) -> None:
+        self._index = index
+        self._by_ids: dict[tuple[object, ...], Owner | None] = {}
+
+    def owner(self, record: Record) -> Owner:
+        """By the ids in its first line: the others may quote any job's."""
+        line = record.body[:2000].partition(b"\n")[0]
+        if messages.NOTICE.match(line):
+            return NOBODY
+        named = messages.NAMED_WORKER.search(line)
+        worker_id = named[1] if named else b""
+        job_ids = messages.NAMED_JOB.findall(line) + messages.NAMED_GROUPS_JOB.findall(line)
+        key = worker_id, record.fields.job_id, *job_ids
+        if key not in self._by_ids:
+            stated = {record.fields.job_id, *map(bytes.decode, job_ids)} - {""}
+            self._by_ids[key] = _of_ids(worker_id.decode(), stated, self._index)
+        return self._by_ids[key] or _of_names(line, self._index)
+
+
+def _of_ids(worker_id: str, job_ids: set[str], index: OwnerIndex) -> Owner | None:
+    """None if they show no job, so that the names in the line may."""
+    worker = index.workers.get(worker_id) if worker_id else None
     if worker and worker.submission_id:
         return of_submission(worker.submission_id, index)
     if worker and is_of_serve(worker):
         return _of_serve_worker(worker, index)
-    job_ids = {record.fields.job_id, *map(bytes.decode, messages.NAMED_JOB.findall(line))}
-    job_ids = job_ids - {""} or {worker.job_id if worker else ""}
+    job_ids = job_ids or {worker.job_id if worker else ""}
     if len(job_ids) > 1:
         return NOBODY
     if job_id := job_ids.pop():
         owner = of_job(job_id, index)
         # On a worker node, nothing may show that an id is that of Ray's own driver.
         return owner if index.jobs.is_users(job_id) else Owner(question=owner.question)
+    return None
+
+
+def _of_names(line: bytes, index: OwnerIndex) -> Owner:
     for name in messages.NAMED_SUBMISSION.findall(line):
         if name.decode(errors="replace") in index.submissions:
             return of_submission(name.decode(errors="replace"), index)

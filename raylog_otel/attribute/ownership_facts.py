@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from raylog_otel.attribute.applications import Claim
+from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import RAY_ITSELF, Execution, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Env, Install, QuotedFailure, Role, read_env
-from raylog_otel.attribute.waits import read_wait
+from raylog_otel.attribute.waits import WAIT_SEARCH, read_wait
 from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.parse import prefixes
@@ -44,7 +45,6 @@ _GCS_SEARCH = LiteralSearch(messages.GCS_LITERALS)
 _CONTROLLER_SEARCH = LiteralSearch(libraries.CONTROLLER_LITERALS)
 _DEPLOYED_SEARCH = LiteralSearch(libraries.DEPLOYED_LITERALS)
 _DATASET_SEARCH = LiteralSearch([b"plan of Dataset", b" execution f"])
-_WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 
 Reader = Callable[[Excerpt, OwnerIndex], None]
 
@@ -203,8 +203,7 @@ def _driver(excerpt: Excerpt, index: OwnerIndex) -> None:
     _deployed(excerpt, index)
     _listed_ranks(excerpt, index)
     if index.has_data_log or b"Dataset" in excerpt.data:
-        for key in _line_keys(excerpt):
-            index.driver_lines[key] = None
+        _note_lines(excerpt, index.driver_lines)
         for dataset in messages.DATASET_STARTS.findall(excerpt.data):
             known = index.datasets.get(dataset, submission_id)
             index.datasets[dataset] = submission_id if known == submission_id else ""
@@ -224,22 +223,18 @@ def _executions(excerpt: Excerpt, index: OwnerIndex) -> None:
 
 
 def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:
-    for key in _line_keys(excerpt):
-        index.setup_lines[key] = None
+    _note_lines(excerpt, index.setup_lines)
     has_reuse = messages.ENV_REUSED_WORDS.encode() in excerpt.data
     for found in matching_lines(messages.ENV_REUSED, excerpt.data) if has_reuse else ():
         index.installs.reused.add(excerpt.time(found), found["hash"].decode())
 
 
-def _line_keys(excerpt: Excerpt) -> list[int]:
-    return [
-        line_key(
-            excerpt.time(found) // MILLISECOND,
-            found["file"].decode(errors="replace"),
-            int(found["line"]),
-        )
-        for found in matching_lines(messages.PYTHON_LINE, excerpt.data)
-    ]
+def _note_lines(excerpt: Excerpt, keys: Recent[int, None]) -> None:
+    for found in matching_lines(messages.PYTHON_LINE, excerpt.data):
+        stamp, milliseconds, file, line = found.groups()
+        time = excerpt.clock.exact(stamp, milliseconds) // MILLISECOND
+        if (key := line_key(time, file.decode(errors="replace"), int(line))) not in keys:
+            keys[key] = None
 
 
 def _tpu(excerpt: Excerpt, index: OwnerIndex) -> None:
@@ -264,15 +259,15 @@ def _gcs(excerpt: Excerpt, index: OwnerIndex) -> None:
 def _autoscaler(excerpt: Excerpt, index: OwnerIndex) -> None:
     """A message may have many lines, as its status does, and runs on to the next stamp."""
     data = excerpt.data
-    stamps = list(matching_lines(messages.PYTHON_LINE, data)) if _WAIT_SEARCH.is_in(data) else []
+    stamps = list(matching_lines(messages.PYTHON_LINE, data)) if WAIT_SEARCH.is_in(data) else []
     for stamp, following in zip(stamps, [*stamps[1:], None], strict=False):
         text = data[stamp.end() : following.start() if following else None]
-        if _WAIT_SEARCH.is_in(text) and (wait := read_wait(text)):
+        if wait := read_wait(text):
             index.demands.told.add(excerpt.time(stamp), wait[1:])
 
 
 def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
-    for time, line in excerpt.lines_with(_WAIT_SEARCH):
+    for time, line in excerpt.lines_with(WAIT_SEARCH):
         if found := messages.LEASE_WAITS.search(line):
             lease = messages.resources(found["resources"]), found["id"].decode()
             index.demands.refused_leases.add(time, lease)

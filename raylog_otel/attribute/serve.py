@@ -74,7 +74,7 @@ def without_borrowed_id(log: LogInfo, owner: Owner, time: int, index: OwnerIndex
 
     So what begins under that id after its job has ended is nobody's, once others have deployed.
     """
-    ended = index.job_end(owner.job_id)
+    ended = owner.job_id and index.job_end(owner.job_id)
     if not ended or log.submission_id or log.has_job_events:
         return owner
     worker = index.workers.get(log.worker_id)

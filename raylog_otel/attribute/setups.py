@@ -1,5 +1,8 @@
 """Whose a line of a runtime env's set-up is, in the set-up logs and in the agent's."""
 
+from collections.abc import Iterator
+from functools import cache
+
 from raylog_otel.attribute import owners
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.installs import Install
@@ -9,7 +12,7 @@ from raylog_otel.knowledge.files import LogInfo
 from raylog_otel.node.identity import SessionNodes
 from raylog_otel.parse.fields import adding
 from raylog_otel.parse.state import ParserState
-from raylog_otel.records import MILLISECOND, Record
+from raylog_otel.records import MILLISECOND, Chunk, Record
 from raylog_otel.schema import Attr
 
 # These log with no `await` since the record before, so no other install's line can come between.
@@ -18,41 +21,58 @@ _MAX_COMMANDS = 256
 _SPAWN_DELAY = 100 * MILLISECOND  # From a finished env to its worker: up to 25 ms was seen.
 
 
-def of_setup_line(
-    log: LogInfo, record: Record, state: ParserState, index: OwnerIndex, nodes: SessionNodes
-) -> Owner:
-    env_hash = state.env_hash = _hash_of(record, state)
-    if env_hash:
-        record.fields = adding(record.fields, Attr.ENV_HASH, env_hash)
-    jobs = index.jobs
+def of_setup_lines(
+    log: LogInfo, records: list[Record], state: ParserState, index: OwnerIndex, nodes: SessionNodes
+) -> list[Owner]:
+    hashes = []
+    for record in records:
+        env_hash = state.env_hash = _hash_of(record, state)
+        hashes.append(env_hash)
+        if env_hash:
+            record.fields = adding(record.fields, Attr.ENV_HASH, env_hash)
     if not log.job_id:
-        return NOBODY  # Ray Client's set-up, which comes before its job.
-    if jobs.is_users(log.job_id):
-        return owners.of_job(log.job_id, index)
-    installs = index.installs.active(record.stated_ms * MILLISECOND, env_hash)
-    supervisors = [install for install in installs if install.env.like_supervisors]
-    if not supervisors:
-        # With no word from the agent, the job in the name may yet be Ray's own.
-        owner = owners.of_job(log.job_id, index)
-        return owner if installs else Owner(question=owner.question)
-    if len(supervisors) < len(installs) and not jobs.is_internal(log.job_id):
-        # A job's own install runs as well, and nothing shows yet which of the two writes here.
-        return Owner(question=owners.of_job(log.job_id, index).question)
-    candidates = [_of_supervisor(install, index, nodes) for install in supervisors]
-    if len({owner.submission_id for owner in candidates}) > 1:
-        return Owner(question=next((each.question for each in candidates if each.question), None))
-    return candidates[0]
+        return [NOBODY] * len(records)  # Ray Client's set-up, which comes before its job.
+    of_job = owners.of_job(log.job_id, index)
+    if index.jobs.is_users(log.job_id):
+        return [of_job] * len(records)
+
+    @cache
+    def of_supervisor(install: Install) -> Owner:
+        return _of_supervisor(install, index, nodes)
+
+    @cache
+    def of_line(time_ms: int, env_hash: str) -> Owner:
+        installs = index.installs.active(time_ms * MILLISECOND, env_hash)
+        supervisors = [install for install in installs if install.env.like_supervisors]
+        if not supervisors:
+            # With no word from the agent, the job in the name may yet be Ray's own.
+            return of_job if installs else Owner(question=of_job.question)
+        if len(supervisors) < len(installs) and not index.jobs.is_internal(log.job_id):
+            # A job's own install runs as well, and nothing shows yet which of the two writes here.
+            return Owner(question=of_job.question)
+        candidates = list(map(of_supervisor, supervisors))
+        if len({owner.submission_id for owner in candidates}) > 1:
+            return Owner(question=next((e.question for e in candidates if e.question), None))
+        return candidates[0]
+
+    return list(map(of_line, [record.stated_ms for record in records], hashes))
 
 
-def of_agent_line(
-    log: LogInfo, record: Record, offset: int, index: OwnerIndex, nodes: SessionNodes
-) -> Owner:
-    known = index.installs.of_line(log, offset, record)
-    if known is None:
-        return NOBODY
-    if env_hash := known[0].hash:
-        record.fields = adding(record.fields, Attr.ENV_HASH, env_hash)
-    return _of_install(known[0], index, nodes)
+def of_agent_lines(
+    log: LogInfo, chunk: Chunk, records: list[Record], index: OwnerIndex, nodes: SessionNodes
+) -> Iterator[Owner]:
+    by_install: dict[Install, Owner] = {}
+    for record in records:
+        known = index.installs.of_line(log, chunk.position(record.offset), record)
+        if known is None:
+            yield NOBODY
+            continue
+        install = known[0]
+        if install.hash:
+            record.fields = adding(record.fields, Attr.ENV_HASH, install.hash)
+        if install not in by_install:
+            by_install[install] = _of_install(install, index, nodes)
+        yield by_install[install]
 
 
 def _of_install(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owner:

@@ -29,17 +29,24 @@ def with_further_demands(record: Record) -> list[Record]:
     ]
 
 
+def tells_of_waits(log: LogInfo) -> bool:
+    """Whether `of_wait` can find any in this log."""
+    is_dashboards = log.key.startswith("dashboard")
+    return log.kind is Kind.RAYLET or is_dashboards or log.key in files.AUTOSCALER_LOGS
+
+
 def of_wait(log: LogInfo, record: Record, index: OwnerIndex) -> Owner | None:
     """None for a line that tells of no wait. A demand that may be several jobs' is nobody's."""
-    time, body = record.stated_ms * MILLISECOND, record.body
+    body = record.body
     if log.kind is Kind.RAYLET and (lease := messages.LEASE_WAITS.match(body)):
-        return _of_lease(lease["id"].decode(), time, index)
+        return _of_lease(lease["id"].decode(), record.stated_ms * MILLISECOND, index)
     if log.key.startswith("dashboard") and (waited := messages.START_TIMEOUT.match(body.decode())):
-        return _of_unstarted(time - int(waited[1]) * SECOND, index, has_timed_out=True)
-    if log.key not in files.AUTOSCALER_LOGS:
+        submitted = record.stated_ms * MILLISECOND - int(waited[1]) * SECOND
+        return _of_unstarted(submitted, index, has_timed_out=True)
+    if log.key not in files.AUTOSCALER_LOGS or (wait := read_wait(body)) is None:
         return None
-    wait = read_wait(body)
-    since = wait and index.long_waits.start(wait[1], wait[2], record.time)
+    time = record.stated_ms * MILLISECOND
+    since = index.long_waits.start(wait[1], wait[2], record.time)
     if demand := messages.NO_NODE_TYPE.search(body) or messages.CLUSTER_IS_FULL.search(body):
         leases = index.demands.leases_for(
             messages.resources(demand["resources"]), since or time, time

@@ -6,7 +6,10 @@ from raylog_otel.attribute.bounded import Recent, Series
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.knowledge.failures.row import Failure
+from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import SECOND
+
+WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 
 _AUTOSCALER_NOTICES_WITHIN = 45 * SECOND
 _NEVER = 1 << 62
@@ -23,7 +26,7 @@ _WAITS = (
 
 def read_wait(text: bytes) -> tuple[Failure, str, str] | None:
     """The row, the reason and the resources of a message that tells of a wait."""
-    for pattern, failure, reason in _WAITS:
+    for pattern, failure, reason in _WAITS if WAIT_SEARCH.is_in(text) else ():
         if said := [each["resources"] for each in pattern.finditer(text)]:
             return failure, reason, messages.resources(b"; ".join(said[:5]))
     return None

@@ -1,11 +1,13 @@
 """The `raylog-otel` command. A command's module is imported only when that command runs."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from raylog_otel import __version__
 from raylog_otel.config import SettingError
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             name, help=summary, description=summary[0].upper() + summary[1:]
         )
         if words[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = _load(name)
             module.add_arguments(command)
             command.set_defaults(command=module.run)
     args = parser.parse_args(words or ["--help"])
@@ -55,3 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     return code
+
+
+def _load(command: str) -> ModuleType:
+    """What an import makes all stays, and looking for garbage in it took a tenth of the time."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"{__name__}.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -4,17 +4,26 @@ Field numbers are those of opentelemetry/proto/logs/v1/logs.proto and common.pro
 """
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import add
-from typing import TypeVar
+from itertools import groupby
+from operator import attrgetter
 
 from raylog_otel import __version__
-from raylog_otel.records import SEVERITY_NAMES, Attributes, Batch, RecordFields, Value
+from raylog_otel.export.columns import Rows
+from raylog_otel.records import SEVERITY_NAMES, Attributes, Batch, Record, RecordFields, Value
 from raylog_otel.schema import INSTRUMENTATION_SCOPE, Attr
 
-_T = TypeVar("_T")
+_SIZE_BYTES, _OFFSET_BYTES = 3, 7  # Of their varints: for 2 MiB, and for any file.
+# A record less its body and fields. The dots are for numbers, and each line says where they begin.
+_ROW = (
+    b"\x12..."  # 1: the size of the record,
+    b"\x2a..."  # 5: of its body's AnyValue,
+    b"\x0a..."  # 9: and of the string in that.
+    b"......."  # 12, after the body and the fields: the offset, which ends the last attribute.
+    b"\x09........"  # 20: the time.
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +32,7 @@ class Block:
 
     resource: bytes
     records: bytes
-    sizes: list[int]  # Of each record.
+    sizes: Sequence[int]  # Of each record.
 
     def cut(self, count: int) -> tuple["Block", "Block"]:
         end = sum(self.sizes[:count])
@@ -32,28 +41,43 @@ class Block:
 
 
 def encode(batch: Batch, observed_ns: int) -> Block:
-    """A column at a time and one join for all, so that the loops run in C."""
-    records = batch.records
-    all_fields = [record.fields for record in records]
-    heads = list(map(_Heads(batch.attributes, observed_ns).__getitem__, all_fields))
+    return encode_all([batch], observed_ns)[0]
+
+
+def encode_all(batches: Sequence[Batch], observed_ns: int) -> list[Block]:
+    """A block for each batch. A chunk's batches can be many and small, so they go together."""
+    records: list[Record] = []
+    fields: list[bytes] = []
+    for attributes, alike in groupby(batches, attrgetter("attributes")):
+        encoded = _EncodedFields(attributes, observed_ns).__getitem__
+        for batch in alike:
+            records += batch.records
+            fields += [encoded(record.fields) for record in batch.records]
+    data, sizes = _encode_records(records, fields) if records else (b"", ())
+    blocks, first, start = [], 0, 0
+    for batch in batches:
+        own = sizes[first : first + len(batch.records)]
+        end = start + sum(own)
+        blocks.append(Block(_field(1, _attributes(1, batch.resource)), data[start:end], own))
+        first, start = first + len(own), end
+    return blocks
+
+
+def _encode_records(records: list[Record], fields: list[bytes]) -> tuple[bytes, Sequence[int]]:
+    """The records end to end, and their sizes. Each is its body and its fields inside a `_ROW`."""
     bodies = [record.body for record in records]
-    body_heads = list(map(_BODY_HEADS.__getitem__, map(len, bodies)))
-    sizes = list(map(add, map(add, map(len, heads), map(len, body_heads)), map(len, bodies)))
-    offsets = [record.offset for record in records]
-    columns = (
-        map(_RECORD_HEADS.__getitem__, sizes),
-        heads,
-        [_LOW_BITS[offset & 0x3FFF] for offset in offsets],
-        map(_HIGH_BITS.__getitem__, [offset >> 14 for offset in offsets]),
-        map(_fixed64, [record.time for record in records]),
-        body_heads,
-        bodies,
-    )
-    pieces = [b""] * (len(columns) * len(records))
-    for index, column in enumerate(columns):
-        pieces[index :: len(columns)] = column
-    resource = _field(1, _attributes(1, batch.resource))
-    return Block(resource, b"".join(pieces), list(map(_RECORD_SIZES.__getitem__, sizes)))
+    rows = Rows(_ROW, len(records))
+    body_sizes = rows.column(map(len, bodies))
+    sizes = body_sizes + rows.column(map(len, fields)) + rows.constant(len(_ROW))
+    rows.put_varint(1, _SIZE_BYTES, sizes - rows.constant(4))
+    rows.put_varint(5, _SIZE_BYTES, body_sizes + rows.constant(4))
+    rows.put_varint(9, _SIZE_BYTES, body_sizes)
+    rows.put_varint(12, _OFFSET_BYTES, rows.column([record.offset for record in records]))
+    rows.put_fixed64(20, [record.time for record in records])
+
+    pieces = [b""] * (3 * len(records) + 1)
+    pieces[0::3], pieces[1::3], pieces[2::3] = rows.split(12), bodies, fields
+    return b"".join(pieces), rows.numbers(sizes)
 
 
 def request(blocks: Iterable[Block]) -> bytes:
@@ -131,12 +155,12 @@ def _attributes(number: int, attributes: Attributes) -> bytes:
     ])  # fmt: skip
 
 
-class _Heads(dict[RecordFields, bytes]):
-    """For each `RecordFields` of a batch, all of a record's bytes up to the value of its offset."""
+class _EncodedFields(dict[RecordFields, bytes]):
+    """For each `RecordFields` of a batch, a record's bytes from its body to its offset."""
 
     def __init__(self, attributes: Attributes, observed_ns: int) -> None:
         self._attributes, self._keys = attributes, frozenset(attributes)
-        self._observed = b"\x59" + _fixed64(observed_ns)
+        self._observed = b"\x59" + struct.pack("<Q", observed_ns)
         self._shared: dict[frozenset[str], bytes] = {}
 
     def __missing__(self, fields: RecordFields) -> bytes:
@@ -164,39 +188,8 @@ def _encode_fields(fields: RecordFields) -> bytes:
 _encode_shared_fields = lru_cache(maxsize=2048)(_encode_fields)
 
 
-class _Table(dict[int, _T]):
-    """A function's results for small numbers: a look-up takes a tenth of the time of a varint."""
-
-    def __init__(self, make: Callable[[int], _T]) -> None:
-        self._make = make
-
-    def __missing__(self, number: int) -> _T:
-        if len(self) > 4096:
-            self.clear()
-        return self.setdefault(number, self._make(number))
-
-
-def _body_head(size: int) -> bytes:
-    inner = _head(1, size)
-    return _head(5, len(inner) + size) + inner
-
-
-def _high_bits(page: int) -> bytes:
-    """The last five bytes of an offset, and the tag of the time that follows it."""
-    return bytes([*(page >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), page >> 28, 0x09])
-
-
 # These follow the functions that compute them.
-_fixed64 = struct.Struct("<Q").pack
-_BODY_HEADS = _Table(_body_head)
-# These two take a record's size less what is the same in all: its offset and its time.
-_FIXED_SIZE = 7 + 9
-_RECORD_HEADS = _Table(lambda size: _head(2, size + _FIXED_SIZE))
-_RECORD_SIZES = _Table(lambda size: len(_RECORD_HEADS[size]) + size + _FIXED_SIZE)
-# An offset is a varint padded to seven bytes, which protobuf allows, so its lengths are constant.
 _OFFSET_HEAD = _field(6, _field(1, Attr.OFFSET.encode()) + _field(2, b"\x18" + bytes(7)))[:-7]
-_LOW_BITS = [bytes((low, high)) for high in range(0x80, 0x100) for low in range(0x80, 0x100)]
-_HIGH_BITS = _Table(_high_bits)
 _SCOPE = _field(1, _field(1, INSTRUMENTATION_SCOPE.encode()) + _field(2, __version__.encode()))
 _SEVERITY_FIELDS = {
     number: bytes((0x10, number)) + _field(3, name.encode())

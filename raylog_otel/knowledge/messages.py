@@ -168,9 +168,10 @@ TASK_RETRY = re.compile(r"\(raylet[^)]*\) Task (\S{1,500}) failed.{0,200}? will 
 # The ids that a system line names, and those that Ray's logging adds to a line. A search is faster
 # if its pattern begins with a few fixed letters, so these look behind for what precedes them.
 NAMED_JOB = _compile(
-    r"(?:job(?:(?<=\bjob)_id=|(?<=for job) |(?<=tasks of job) )"
-    r"|id(?:(?<=group id) = |(?<=, id): |(?<=of an id), )[0-9a-f]{28})"
-    r"([0-9a-f]{8})(?![\w-])"
+    r"job(?:(?<=\bjob)_id=|(?<=for job) |(?<=tasks of job) )([0-9a-f]{8})(?![\w-])"
+)
+NAMED_GROUPS_JOB = _compile(
+    r"lacement group(?: id = | of an id, | .{0,500}?, id: )[0-9a-f]{28}([0-9a-f]{8})(?![\w-])"
 )
 NAMED_WORKER = _compile(r"orker(?:(?<=\bworker)_id=|(?<=Worker) ID: )([0-9a-f]{56})")
 NAMED_SUBMISSION = _compile(

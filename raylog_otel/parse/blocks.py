@@ -49,7 +49,7 @@ _MESSAGE = re.compile(
 _RAISED = re.compile(rb"^(?: {0,4}\| )?" + _EXCEPTION.pattern, re.M)
 # The last of these is followed by the exception that was raised last. A nested group has no "+".
 _BEFORE_EXCEPTION = (b"+ Exception Group Traceback", b"\n  File ", b"\n> File ", "\n╰".encode())
-_FRAMES = LiteralSearch([b"most recent call last", b"ray::"])
+_FRAMES = LiteralSearch([b"most recent call last", b" (pid="])  # The second, of a remote call.
 
 
 def traceback(first: bytes, following: Iterable[bytes]) -> tuple[int, bool]:

@@ -105,11 +105,12 @@ class _Grouper:
         clock: Clock,
         joined: Sequence[int],
         quiet_s: Callable[[int], float],
+        start: int,
     ) -> None:
         """`quiet_s` gives how long the writer of the bytes up to a position has been silent."""
         self._dialect, self._clock, self._quiet_s = dialect, clock, quiet_s
         self._size = len(data)
-        self._lines = Lines(data, dialect, joined)
+        self._lines = Lines(data, dialect, joined, start)
         self._texts = self._lines.texts
         self._ahead: list[int] = []  # The lines that were added to a record across others.
         self._first_interleaved = len(data)
@@ -362,7 +363,15 @@ def frame(
     before = _load_joined(joined, chunk.offset)
 
     def group(data: bytes, quiet_s: Callable[[int], float]) -> Frames:
-        return _Grouper(data, dialect, clock, before, quiet_s).group(rest)
+        if not dialect.messages or rest or before:
+            return _Grouper(data, dialect, clock, before, quiet_s, 0).group(rest)
+        records, end = dialect.messages.read(data, clock)
+        frames = _Grouper(data, dialect, clock, (), quiet_s, end).group(None)
+        frames.records[:0] = records
+        if frames.ahead:
+            lines_before = data.count(b"\n", 0, end)
+            frames.ahead = [lines_before + index for index in frames.ahead]
+        return frames
 
     frames = _frame(chunk, group, rest)
     if before or frames.ahead:

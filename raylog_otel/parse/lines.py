@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, compress, count, islice
-from operator import add
+from itertools import compress, count, islice
 from typing import NamedTuple
 
 from raylog_otel.parse import terminal
@@ -59,11 +58,13 @@ class _Writers(NamedTuple):
 class Lines:
     """An echo, and a line that is in an earlier record, is empty here."""
 
-    def __init__(self, data: bytes, dialect: Dialect, joined: Sequence[int]) -> None:
+    def __init__(self, data: bytes, dialect: Dialect, joined: Sequence[int], start: int) -> None:
+        """Those of `data` from `start` on."""
+        self._size, data = len(data), data[start:]
         self.texts = data.split(b"\n")
         if not self.texts[-1]:
             self.texts.pop()
-        self.starts = list(map(add, accumulate(map(len, self.texts), initial=0), count()))
+        self.starts = [start, *[start := start + len(text) + 1 for text in self.texts]]
         self.echoes: list[int] = []
         self._data, self._prefixes = data, dialect.writers
         self._removed: dict[int, bytes] = {}
@@ -91,7 +92,7 @@ class Lines:
             return self.all_after(index)
         writers = self._writers
         reach = self.starts[index] + REACH_BYTES
-        end, is_complete = bisect_left(self.starts, reach), reach <= len(self._data)
+        end, is_complete = bisect_left(self.starts, reach), reach <= self._size
         if has_prefix:
             indexes, texts = writers.of_line[index], writers.texts
         else:
@@ -106,9 +107,9 @@ class Lines:
         return Following(index, memoryview(indexes)[start:stop], texts, is_complete)
 
     def _clean(self) -> None:
-        for index in compress(count(), map(terminal.needs_cleaning, self.texts)):
+        for index in terminal.unclean(self.texts):
             line = self.texts[index]
-            if b"\r" in line:
+            if terminal.CR in line:
                 skipped = terminal.superseded(line)
                 self.starts[index] += skipped
                 line = line[skipped:]

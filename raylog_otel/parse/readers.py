@@ -14,6 +14,7 @@ from raylog_otel.parse import blocks
 from raylog_otel.parse.blocks import Opener
 from raylog_otel.parse.json_lines import REDRAW, json_reader
 from raylog_otel.parse.prefixes import ALL, GROUP_NAME, UNLIKE_ECHOES, Prefixes, is_echo
+from raylog_otel.parse.ray_messages import RayMessages
 from raylog_otel.parse.timestamps import MILLISECONDS, Clock
 from raylog_otel.records import Record, RecordFields
 
@@ -44,6 +45,7 @@ class Dialect:
     behind_prefix: _Table
     # Where set, a line in one of these formats runs on until the next line in one of them.
     starts: _Table | None = None
+    messages: RayMessages | None = None  # A short cut, where those formats are Ray's.
     is_echo: _Test | None = None
 
     def read(self, line: bytes, clock: Clock) -> Record | None:
@@ -104,8 +106,9 @@ def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
     plain, of_driver = dialect(blocks.OPENERS), dialect(with_notices)
     ray_json = (b"{", _with(b'"asctime"', json_reader(max_fields)))
     ray_starts = _readers([*of_ray, *_rows(formats.SERVE), ray_json])
+    ray_messages = RayMessages(replace(RAW, readers=_readers(of_ray)).read)
     return {
-        **dict.fromkeys(Kind, replace(plain, starts=ray_starts)),
+        **dict.fromkeys(Kind, replace(plain, starts=ray_starts, messages=ray_messages)),
         **dict.fromkeys((Kind.CUSTOM, Kind.EVENTS, Kind.TRAIN), plain),
         Kind.WORKER: dialect(blocks.OPENERS, in_worker=True),
         Kind.DRIVER: (
@@ -114,7 +117,7 @@ def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
             else replace(of_driver, is_echo=is_echo)
         ),
         # The dashboard's agent is a driver too.
-        Kind.SYSTEM: replace(of_driver, starts=ray_starts),
+        Kind.SYSTEM: replace(of_driver, starts=ray_starts, messages=ray_messages),
         Kind.TPU: replace(plain, starts=_readers(_rows(formats.GLOG))),
     }
 

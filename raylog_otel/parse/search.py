@@ -69,7 +69,12 @@ class LiteralSearch:
         """Of the records whose lines hold a literal. Their offsets are indexes into `data`."""
         if not (starts := self.starts(data)):
             return []
-        found = {bisect_right(records, start, key=_OFFSET) - 1 for start in starts} - {-1}
+        if len(starts) * 16 > len(records):  # A search with a key takes four times as long.
+            offsets = [record.offset for record in records]
+            found = {bisect_right(offsets, start) - 1 for start in starts}
+        else:
+            found = {bisect_right(records, start, key=_OFFSET) - 1 for start in starts}
+        found.discard(-1)
         if Interleaved in map(type, map(records.__getitem__, found)):
             found.update(
                 index

@@ -8,12 +8,27 @@ _BAR_END = re.compile(rb"[\]\d|]$")
 _CURSOR_UP = b"\x1b[A"
 _TRACEBACK = b"Traceback (most recent call last):"
 _BOM = b"\xef\xbb\xbf"
-
-needs_cleaning = re.compile(rb"[\0\r\x1b\x80-\xff]").search
+# `in` takes an eighth of the time for a number that it takes for bytes.
+_ESC, CR, _NUL = b"\x1b\r\0"
 
 
 def is_clean(data: bytes) -> bool:
-    return data.isascii() and b"\x1b" not in data and b"\r" not in data and b"\0" not in data
+    """Whether `clean` would leave each of its lines as it is."""
+    if _ESC in data or CR in data or _NUL in data:
+        return False
+    try:
+        return data.isascii() or "\ufeff" not in data.decode()
+    except UnicodeDecodeError:
+        return False
+
+
+def unclean(lines: list[bytes]) -> list[int]:
+    """The indexes of those that `clean` may change."""
+    return [
+        index
+        for index, line in enumerate(lines)
+        if _ESC in line or CR in line or _NUL in line or not line.isascii()
+    ]
 
 
 def superseded(line: bytes) -> int:
@@ -38,7 +53,7 @@ def superseded(line: bytes) -> int:
 
 def clean(line: bytes) -> bytes:
     """Valid UTF-8 without colours, a BOM, a line end, or the NULs that a truncation leaves."""
-    if b"\x1b" in line:
+    if _ESC in line:
         if line.endswith(_CURSOR_UP):
             # A nested bar is redrawn on a line of its own each time.
             printed, _, drawn = line.rpartition(b"\r")
@@ -47,7 +62,7 @@ def clean(line: bytes) -> bytes:
         line = without_escapes(line)
     if not line.isascii():
         line = line.removeprefix(_BOM).decode(errors="replace").encode()
-    if b"\r" in line:
+    if CR in line:
         text, _, erased = line.rstrip(b"\r").rpartition(b"\r")
         line = text.rstrip() if text and erased.isspace() else line.rstrip(b"\r")
     return line.lstrip(b"\0")

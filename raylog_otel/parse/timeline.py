@@ -67,7 +67,7 @@ class Timeline:
                 last = anchor = anchor + 1
             else:
                 if not stamp % MILLISECOND:
-                    same = stamp <= last < stamp + MILLISECOND - 1
+                    same = 0 <= last - stamp < MILLISECOND - 1
                     last = last + 1 if same else stamp + (salt + record.offset) % 500_000
                 elif stamp <= last < stamp + 999:
                     last += 1

@@ -19,6 +19,7 @@ _ISO = re.compile(timestamps.ISO_8601.encode())
 MILLISECONDS = {b",%03d" % count: count * MILLISECOND for count in range(1000)}
 """The end of a stamp of Python's logging, in nanoseconds."""
 
+_SECONDS = {b"%02d" % count: count * SECOND for count in range(60)}
 # What one unit of a fraction with this many digits is worth.
 _FRACTION_UNITS = [10 ** (9 - digits) for digits in range(10)]
 
@@ -58,7 +59,7 @@ class Clock(dict[bytes, int]):
         return time
 
     def exact(self, stamp: bytes, fraction: bytes | None, offset: bytes | None = None) -> int:
-        whole = _with_offset(stamp, offset) if offset else self[stamp]
+        whole = _with_offset(stamp, offset) if offset else self.get(stamp) or self[stamp]
         return (
             whole + int(fraction) * _FRACTION_UNITS[len(fraction)] if whole and fraction else whole
         )
@@ -141,9 +142,16 @@ def _civil(stamp: bytes, year: int) -> datetime | None:
         return None
 
 
-@lru_cache(maxsize=4096)
 def _local(stamp: bytes, year: int, zone: Zone) -> tuple[int, int]:
     """Both readings of a local time. They differ only in the hour that is repeated."""
+    seconds = _SECONDS.get(stamp[-2:])
+    early, late = _local_minute(stamp[:-2] + b"00", year, zone)
+    return (early + seconds, late + seconds) if early and seconds is not None else (0, 0)
+
+
+@lru_cache(maxsize=1024)
+def _local_minute(stamp: bytes, year: int, zone: Zone) -> tuple[int, int]:
+    """Takes 8 µs, which a sparse log would otherwise pay for each line."""
     civil = _civil(stamp, year)
     if civil is None:
         return 0, 0

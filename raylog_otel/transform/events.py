@@ -12,7 +12,7 @@ from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex, event_field, event_key
 from raylog_otel.attribute.installs import Role
 from raylog_otel.attribute.owners import Owner
-from raylog_otel.attribute.waits import read_wait
+from raylog_otel.attribute.waits import WAIT_SEARCH, read_wait
 from raylog_otel.diagnose import errors
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
@@ -24,7 +24,6 @@ from raylog_otel.knowledge.files import Kind, LogInfo
 from raylog_otel.knowledge.libraries import TRAIN_PRINTS, stated_level
 from raylog_otel.parse.fields import adding
 from raylog_otel.parse.recurring import for_recurring_text
-from raylog_otel.parse.search import LiteralSearch
 from raylog_otel.records import (
     ERROR,
     FATAL,
@@ -65,7 +64,6 @@ _KINDS = {
     Event.NODE_DEAD: cluster.NODE_DEAD,
 }
 _START_TIMEOUT = messages.START_TIMEOUT_WORDS.encode()
-_WAIT_SEARCH = LiteralSearch(messages.WAIT_LITERALS)
 _SAME_WAIT = 2 * MINUTE  # The autoscaler repeats itself more often than this.
 _SAME_REPORT = 3 * SECOND  # It writes each to its log and, in whole seconds, to its event file.
 _WITH_ERRORS = (Kind.WORKER, Kind.DRIVER, Kind.TPU, Kind.SERVE, Kind.TRAIN, Kind.DATA, Kind.CUSTOM)
@@ -206,7 +204,7 @@ class EventRecogniser:
         self, log: LogInfo, chunk: Chunk, records: list[Record], runs: list[Run]
     ) -> Iterator[_Found]:
         """Each line on a wait gets its kind and resources, and the first is the event."""
-        maybe = _WAIT_SEARCH.offsets(chunk.data, records)
+        maybe = WAIT_SEARCH.offsets(chunk.data, records)
         for run in runs if maybe else ():
             for record in run.records:
                 if record.offset not in maybe or (wait := read_wait(record.body)) is None:

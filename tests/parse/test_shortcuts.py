@@ -2,14 +2,21 @@
 
 import json
 import re
+from dataclasses import replace
 from datetime import timezone
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from raylog_otel.knowledge.files import Kind
+from raylog_otel.parse.framing import frame
 from raylog_otel.parse.json_lines import json_reader
+from raylog_otel.parse.readers import dialects
 from raylog_otel.parse.recurring import for_recurring_text
 from raylog_otel.parse.search import matching_lines
 from raylog_otel.parse.timestamps import Clock
+from raylog_otel.records import Chunk, Mark
 from tests.support.stages import JOB, NODE, OUT, WORKER, WRITTEN
 
 LINE = {"asctime": "2026-12-25 10:16:01,154", "levelname": "INFO", "message": "step done"}
@@ -93,3 +100,54 @@ def test_a_known_prefix_of_rays_still_needs_a_stamp_of_rays(stages, stamp, is_pa
     records = stages().write(OUT, "".join(lines)).read(OUT)
 
     assert (records[1].body == "done") is is_parsed
+
+
+CPP = "[2026-12-25 10:16:01,240 I 20 20] (raylet) main.cc:87:"
+PYTHON = "2026-12-25 10:16:02,154\tERROR worker.py:1680 --"
+USUAL_LINES = [f"{CPP} started", f"{PYTHON} failed", "", "a second line"]
+ODD_LINES = [
+    *(CPP, PYTHON, f"{CPP}x", f"{PYTHON}x", f"{CPP} größer", f"{CPP} ended\r", f"\ufeff{CPP} a"),
+    *(CPP[1:], f"[{PYTHON} a", CPP.replace("12-25", "13-45"), CPP.replace(" I ", " X ")),
+    *(f"{CPP} [state-dump] NodeManager:", "[state-dump] Node ID: 5c", " ", "\0\0after a hole"),
+    *(f"{CPP} \x1b[36mblue\x1b[0m", f"\x1b[36m{CPP} blue", f"{CPP} \x1b[1m[state-dump]"),
+    *(CPP.replace("main", "\x1b[1mmain"), "\r 5%|#| 1/9\x1b[A", json.dumps(LINE), '{"a": 1}'),
+    "INFO 2026-12-25 10:22:18,390 greet_Greeter dm4dlu06 -- GET / 200",
+    *("[rank0]: Traceback (most recent call last):", "[rank1]: a", "[rank0]: ValueError"),
+]
+DIALECTS = dialects(32, keep_copies=False)
+
+
+def framed(data, dialect, final):
+    chunk = Chunk("raylet.out", data, 0, (Mark(len(data), WRITTEN),), final=final)
+    frames = frame(chunk, dialect, Clock(timezone.utc, WRITTEN))
+    records = [
+        (each.offset, each.time, each.fields.severity, each.fields.attributes, each.body)
+        for each in frames.records
+    ]
+    return records, frames.consumed, frames.wait_s, frames.joined
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(
+    lines=st.lists(st.sampled_from(USUAL_LINES) | st.sampled_from(ODD_LINES), max_size=8),
+    kind=st.sampled_from([Kind.RAYLET, Kind.SYSTEM]),
+    final=st.booleans(),
+)
+def test_rays_messages_read_the_same_from_a_whole_chunk_as_line_by_line(lines, kind, final):
+    data = "\n".join([USUAL_LINES[0], *lines, *USUAL_LINES]).encode()
+    by_line = replace(DIALECTS[kind], messages=None)
+
+    assert framed(data, DIALECTS[kind], final) == framed(data, by_line, final)
+
+
+def test_dumps_colours_and_other_alphabets_stay_on_the_quick_way():
+    quick = f"{CPP} [state-dump] a\n[state-dump] b\n\n{PYTHON} \x1b[1mgrößer\x1b[0m\n  more\n"
+    data = f"{quick}{CPP} last\n".encode()
+
+    records, end = DIALECTS[Kind.RAYLET].messages.read(data, Clock(timezone.utc, WRITTEN))
+
+    assert [each.body.decode() for each in records] == [
+        "[state-dump] a\n[state-dump] b",
+        "größer\n  more",
+    ]
+    assert end == len(quick.encode())

@@ -4,10 +4,9 @@ import itertools
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from raylog_otel.emitter.shipping.volume import Volume, Volumes
-from raylog_otel.export.encode import Block, encode
+from raylog_otel.export.encode import Block, encode, encode_all
 from raylog_otel.export.sender import Sender
 from raylog_otel.records import CHUNK_BYTES, MAX_REQUEST_RECORDS, Batch, Step
 from raylog_otel.schema import Attr, DropReason, Event, Tag
@@ -18,7 +17,6 @@ from raylog_otel.tail.tailer import Tailer
 MOST_UNSAVED_BYTES = 4 * 1024 * 1024
 _MOST_OWN_BATCHES = 1000
 _MOST_LOSSES = 100
-_EVENT = attrgetter("fields.event")
 
 
 @dataclass(slots=True)
@@ -93,14 +91,17 @@ class Outbox:
             return
         oldest = min(batch.records[0].time for batch in batches)
         self.progress.oldest_sent_ns = min(self.progress.oldest_sent_ns or oldest, oldest)
-        blocks = [self._encode(batch) for batch in batches]
+        self.progress.events.update(step.events)
+        blocks = encode_all(batches, time.time_ns())
         for batch, block in zip(batches, blocks, strict=True):
             self._count(batch, len(block.records))
         self._pending[self._pack(blocks)] = pending
 
     def add_own(self, batch: Batch) -> None:
-        routine = all(_EVENT(record) == Event.HEARTBEAT for record in batch.records)
-        self._own.append((routine, self._encode(batch)))
+        events = [record.fields.event for record in batch.records]
+        self.progress.events.update(filter(None, events))
+        routine = all(event == Event.HEARTBEAT for event in events)
+        self._own.append((routine, encode(batch, time.time_ns())))
         if len(self._own) > _MOST_OWN_BATCHES:
             victim = next((own for own in self._own if own[0]), self._own[0])
             self._own.remove(victim)
@@ -151,11 +152,6 @@ class Outbox:
         for log, queue in list(self._by_log.items()):
             if queue[0].tailer is tailer:
                 self._unsaved_bytes -= sum(pending.size for pending in self._by_log.pop(log))
-
-    def _encode(self, batch: Batch) -> Block:
-        if any(map(_EVENT, batch.records)):
-            self.progress.events += Counter(filter(None, map(_EVENT, batch.records)))
-        return encode(batch, time.time_ns())
 
     def _count(self, batch: Batch, size: int) -> None:
         self.by_file.add(str(batch.attributes.get(Attr.FILE)), len(batch.records), size)
