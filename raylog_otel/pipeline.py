@@ -92,6 +92,7 @@ class Pipeline:
         self._has_faulted = False
         self.diagnoses_failures = True  # Off for a reader that would not look at the result.
         self.folders = self._paths.folders
+        self.prefixes = f"{logs_dir}/", f"{logs_dir}/{files.OLD_FOLDER}"
         self.file_times = FileTimes(logs_dir, zone, live=live)
 
     def set_nodes(self, nodes: SessionNodes) -> None:
@@ -106,6 +107,12 @@ class Pipeline:
         self._evidence.notice(path, log := files.describe(part.log))
         self._trials.notice(log)
         return None if self._paths.excludes(path, part) else part
+
+    def recall(self, path: str, name: str, parser_state: str) -> bool:
+        """Like `identify`, for a file that was shipped to its end. Few need to be opened."""
+        if self._evidence.recall(name, parser_state):
+            return not self._settings.exclude or self._paths.is_shipped(path)
+        return self.identify(path) is not None
 
     def poll_gcs(self, now: float) -> None:
         """Keeps up with the evidence that is in no file: the GCS, and the workers' processes."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
+from itertools import islice
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -21,6 +22,13 @@ class Recent(OrderedDict[K, V]):
         super().__setitem__(key, value)
         if len(self) > self._limit:
             self.popitem(last=False)
+
+
+def forget_oldest(entries: dict[K, V], limit: int) -> None:
+    """For a plain dictionary, which takes half the memory of `Recent` but must shrink in steps."""
+    if len(entries) > limit + limit // 32:
+        for key in list(islice(entries, len(entries) - limit)):
+            del entries[key]
 
 
 class Series(Generic[V]):

@@ -1,9 +1,11 @@
 """All that is known of who wrote what in one session folder. It is rebuilt from the files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from sys import intern
 
 from raylog_otel.attribute.applications import Applications
-from raylog_otel.attribute.bounded import Recent, Series
+from raylog_otel.attribute.bounded import Recent, Series, forget_oldest
 from raylog_otel.attribute.installs import Installs
 from raylog_otel.attribute.long_waits import LongWaits
 from raylog_otel.attribute.waits import Demands
@@ -128,6 +130,7 @@ class Jobs:
 
 
 _WORKERS = 60_000
+_NO_NAMES: Mapping[str, Value] = {}
 
 
 @dataclass(slots=True)
@@ -152,10 +155,11 @@ class Execution:
 
 @dataclass(slots=True)
 class Worker:
-    """A worker or a driver."""
+    """A worker or a driver. There may be very many, so those without names or trials share none."""
 
     job_id: str = ""
     name: str | None = None  # Of its actor; "" once it has run a plain task.
+    is_recalled: bool = False  # The name is its last marker's, which may be its actor's repr.
     submission_id: str = ""  # That it supervises.
     node_id: str = ""
     serve_instance: str = ""
@@ -163,8 +167,8 @@ class Worker:
     ended: int = 0
     is_driver: bool = False
     pid: int = 0
-    names: dict[str, Value] = field(default_factory=dict)  # Its rank and run.
-    trials: list[TrialSpan] = field(default_factory=list)
+    names: Mapping[str, Value] = field(default_factory=lambda: _NO_NAMES)  # Its rank and run.
+    trials: tuple[TrialSpan, ...] = ()
 
 
 @dataclass(slots=True)
@@ -188,8 +192,8 @@ class OwnerIndex:
         self.node_hosts: Recent[str, str] = Recent()  # Of dead nodes, from the GCS.
         self.node_deaths: Series[str] = Series()  # The GCS's lines.
         self.diagnoses: Recent[tuple[str, str], Attributes] = Recent(5000)  # See `event_key`.
-        self.workers: Recent[str, Worker] = Recent(_WORKERS)
-        self.by_pid: Recent[int, tuple[Worker, ...]] = Recent(_WORKERS)
+        self.workers: dict[str, Worker] = {}
+        self.by_pid: dict[int, tuple[Worker, ...]] = {}
         self.spawns: Series[int] = Series()  # The pids that the raylet started.
         self.unclaimed_spawns: Recent[int, int] = Recent()  # By pid, until its files are found.
         self.submissions: Recent[str, Submission] = Recent()
@@ -212,14 +216,8 @@ class OwnerIndex:
     def notice(self, log: LogInfo) -> None:
         """Learns what a file's name tells."""
         if log.kind in (Kind.WORKER, Kind.CORE):
-            worker = self.worker(log.worker_id)
-            worker.job_id = worker.job_id or log.job_id
-            worker.pid = log.pid
-            worker.spawned = worker.spawned or self.unclaimed_spawns.pop(log.pid, 0)
+            worker = self.notice_worker(log.worker_id, log.job_id, log.pid)
             worker.is_driver = log.source == Source.DRIVER
-            others = self.by_pid.get(log.pid, ())
-            if not any(other is worker for other in others):
-                self.by_pid[log.pid] = (*others, worker)
         elif log.kind is Kind.DRIVER:
             self.submission(log.submission_id)
         elif log.kind is Kind.SERVE:
@@ -229,8 +227,21 @@ class OwnerIndex:
         self.has_data_log |= log.key == files.DATA_LOG
         self.on_head |= log.key == files.GCS_LOG
 
+    def notice_worker(self, worker_id: str, job_id: str, pid: int) -> Worker:
+        worker = self.worker(worker_id)
+        worker.job_id = worker.job_id or intern(job_id)
+        worker.spawned = worker.spawned or self.unclaimed_spawns.pop(pid, 0)
+        if worker.pid != pid:
+            worker.pid = pid
+            self.by_pid[pid] = (*self.by_pid.pop(pid, ()), worker)
+            forget_oldest(self.by_pid, _WORKERS)
+        return worker
+
     def worker(self, worker_id: str) -> Worker:
-        return self.workers.get(worker_id) or self.workers.setdefault(worker_id, Worker())
+        if not (worker := self.workers.get(worker_id)):
+            worker = self.workers[worker_id] = Worker()
+            forget_oldest(self.workers, _WORKERS)
+        return worker
 
     def saw_spawn(self, time: int, pid: int) -> None:
         self.spawns.add(time, pid)

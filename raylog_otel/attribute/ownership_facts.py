@@ -81,7 +81,7 @@ def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
     elif worker.job_id and worker.name is not None:
         index.jobs.saw_user_work(worker.job_id)
     if worker.name == libraries.TRAIN_WORKER and (rank := libraries.OWN_RANK.search(excerpt.data)):
-        worker.names.setdefault(Attr.RANK, int(rank[1]))
+        worker.names = {Attr.RANK: int(rank[1]), **worker.names}
     _listed_ranks(excerpt, index)
     if worker.name and worker.name.startswith(libraries.SERVE_ACTORS):
         index.applications.hosts.add(worker.job_id)
@@ -100,7 +100,8 @@ def _listed_ranks(excerpt: Excerpt, index: OwnerIndex) -> None:
 
 
 def _train(excerpt: Excerpt, index: OwnerIndex) -> None:
-    names = index.worker(excerpt.log.worker_id).names
+    worker = index.worker(excerpt.log.worker_id)
+    worker.names = names = dict(worker.names)
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         line = json.loads(excerpt.data.partition(b"\n")[0])
         names[Attr.TRAIN_RUN] = str(line["run_name"])[:500]

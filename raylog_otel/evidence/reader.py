@@ -5,18 +5,21 @@ So it does not matter in which order files are shipped, nor which were shipped b
 
 import math
 import os
+import re
 import time
 from collections import deque
 from dataclasses import dataclass
+from sys import intern
 
 from raylog_otel.attribute import ownership_facts
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.ownership_facts import Excerpt
 from raylog_otel.evidence.driver_process import submission_of_driver
 from raylog_otel.evidence.replicas import Replicas
-from raylog_otel.knowledge import files, libraries
-from raylog_otel.knowledge.files import Kind, LogInfo
+from raylog_otel.knowledge import files, libraries, messages
+from raylog_otel.knowledge.files import NO_JOB, Kind, LogInfo
 from raylog_otel.node.identity import SessionNodes
+from raylog_otel.parse.state import saved_markers
 from raylog_otel.parse.timestamps import Clock
 from raylog_otel.records import Chunk
 from raylog_otel.schema import Attr, Tag
@@ -27,6 +30,11 @@ _HEAD_BYTES = 8 * 1024
 _FOLLOWED_BYTES = 32 * 1024 * 1024  # The end of a system log, or the start of a driver's.
 _WARM_S = 900  # A file that has been quiet for longer is looked at again when it is shipped.
 _HEAD_ONLY = (Kind.WORKER, Kind.CORE, Kind.SUPERVISOR, Kind.TPU, Kind.TRAIN)
+
+# The first lines of actors with these words in their names tell of other processes and jobs.
+_TELLING_ACTOR = re.compile(
+    "|".join((*libraries.SERVE_ACTORS, messages.SUPERVISOR_ACTOR, "Trainer"))
+)
 
 
 @dataclass(slots=True)
@@ -53,12 +61,35 @@ class EvidenceReader:
 
     def notice(self, path: str, log: LogInfo) -> None:
         self._index.notice(log)
+        if log.kind is Kind.WORKER and (worker := self._index.worker(log.worker_id)).is_recalled:
+            worker.name, worker.is_recalled = None, False
         # A worker's core log only names its node, which matters only where there are two.
         if not (log.kind is Kind.CORE and not log.job_id) and ownership_facts.reader_for(log):
             if not _is_head_only(log):
                 self._cursors.setdefault(path, _Cursor(log))
             elif not self._is_settled(log) and self._read(path, cursor := _Cursor(log)):
                 self._cursors[path] = cursor
+
+    def recall(self, key: str, parser_state: str) -> bool:
+        """Takes what a worker's file shows from the saved state of its log. False if it cannot."""
+        index = self._index
+        if not (named := files.WORKER_FILE.fullmatch(key)):
+            if named := files.WORKER_CORE.fullmatch(key):
+                index.notice_worker(named["worker_id"], "", int(named["pid"]))
+            return bool(named)
+        try:
+            marked_job, actor, task = saved_markers(parser_state)
+        except (ValueError, AttributeError):  # The state is damaged.
+            return False
+        if actor and _TELLING_ACTOR.search(actor):
+            return False
+        job_id = (named["job_id"] or "").replace(NO_JOB, "") or marked_job.replace(NO_JOB, "")
+        worker = index.notice_worker(named["worker_id"], job_id, int(named["pid"]))
+        if worker.name is None and (actor or task):
+            worker.name, worker.is_recalled = intern(actor), True
+        if worker.job_id and worker.is_recalled:
+            index.jobs.saw_user_work(worker.job_id)
+        return True
 
     def prepare(self, log: LogInfo, chunk: Chunk, nodes: SessionNodes, now: float) -> None:
         """A chunk is about to be attributed: the evidence must be at least as new as it is."""

@@ -117,7 +117,7 @@ class Trials:
             start = 0 if was_direct and not spans else made + 1 if is_timed and spans else looked
             experiment, name = libraries.trial_of_folder(folder)
             span = TrialSpan(name, experiment, start, looked, self._writes(worker_id, watch.worker))
-            spans[:] = [*spans[-_MOST_WATCHED:], span]
+            watch.worker.trials = (*spans[-_MOST_WATCHED:], span)
         watch.folder, watch.looked = folder, looked
 
     def _may_have_missed(self, folder: str, since: int) -> bool:
@@ -155,7 +155,7 @@ class Trials:
             workers = self._index.by_pid.get(pid, ())
             experiment, name = trials.pop()
             if name and not trials and len(workers) == 1 and not workers[0].trials:
-                workers[0].trials.append(TrialSpan(name, experiment, 0, _NEVER, {}))
+                workers[0].trials = (TrialSpan(name, experiment, 0, _NEVER, {}),)
 
 
 def _processes(folder: Path) -> set[tuple[int, str]]:

@@ -10,6 +10,7 @@ from raylog_otel.schema import Attr, Source
 
 NO_JOB = "ffffffff"  # In the file names of a worker that was started before it had a job.
 TPU_FOLDER = "tpu_logs/"
+OLD_FOLDER = "old/"  # Where the log monitor moves the output of dead workers.
 GCS_LOG = "gcs_server.out"  # Only a head has one.
 JOB_EVENTS = "events/event_JOBS.log"
 AUTOSCALER_LOGS = ("monitor.log", "events/event_AUTOSCALER.log")
@@ -81,13 +82,15 @@ _PID = r"(?P<pid>\d{1,9})"
 _NUMBER = r"(?:\.(?P<node_number>\d{1,6}))?"
 _STREAM = r"(?P<stream>out|err)"
 _TPU_FILE = rf"[^/]*\.log\.(?P<level>INFO|WARNING|ERROR|FATAL)\.{timestamps.TPU_FILE}\.{_PID}"
+WORKER_FILE = re.compile(rf"worker-{_WORKER}(?:-{_JOB})?-{_PID}\.{_STREAM}")
+WORKER_CORE = re.compile(rf"\w+-core-worker-{_WORKER}_{_PID}\.log")
 
 # The first row that matches a log's key says what it is.
 _ROWS = [
     (kind, source, re.compile(pattern, re.DOTALL))
     for kind, source, pattern in (
-        (Kind.WORKER, Source.WORKER, rf"worker-{_WORKER}(?:-{_JOB})?-{_PID}\.{_STREAM}"),
-        (Kind.CORE, Source.WORKER, rf"\w+-core-worker-{_WORKER}_{_PID}\.log"),
+        (Kind.WORKER, Source.WORKER, WORKER_FILE.pattern),
+        (Kind.CORE, Source.WORKER, WORKER_CORE.pattern),
         (Kind.CORE, Source.DRIVER, rf"\w+-core-driver-(?P<worker_id>{_JOB}f*)_{_PID}\.log"),
         (Kind.DRIVER, Source.DRIVER, r"job-driver-(?P<submission_id>.+)\.log"),
         (Kind.SUPERVISOR, Source.DRIVER, r"jobs/supervisor-(?P<submission_id>.+)\.log"),
@@ -144,7 +147,7 @@ def core_log(worker: LogInfo) -> str:
 
 def part_of(key: str) -> Part | None:
     """The log that a file is a part of, given its key as if it had never been moved or rotated."""
-    key = key.removeprefix("old/")
+    key = key.removeprefix(OLD_FOLDER)
     if _PROFILE.fullmatch(key) or layouts.MAC_METADATA.fullmatch(key.rpartition("/")[2]):
         return None
     rotated = _ROTATED.fullmatch(key)

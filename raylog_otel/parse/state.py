@@ -93,6 +93,12 @@ class ParserState:
         return state
 
 
+def saved_markers(text: str) -> tuple[str, str, str]:
+    """The job, actor and task of a saved state, in a fifth of the time that loading it takes."""
+    saved = (orjson.loads(text) if text else {}).get
+    return saved(_KEYS["job_id"], ""), saved(_KEYS["actor_name"], ""), saved(_KEYS["task_name"], "")
+
+
 _MAX_NAME_CHARACTERS = 500  # An actor's name is its repr, which can be anything.
 
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from operator import attrgetter
 from stat import S_ISREG
 
@@ -16,6 +15,7 @@ from raylog_otel.tail.checkpoints import how_far
 from raylog_otel.tail.discovery import Changes, Discovery, Root
 from raylog_otel.tail.files import File, Log
 from raylog_otel.tail.matching import Match, Place, is_at, match
+from raylog_otel.tail.packed import PackedLogs, key_of
 from raylog_otel.tail.reading import Descriptors
 from raylog_otel.tail.tracker import Tracker
 
@@ -82,10 +82,13 @@ class NumberedFiles:
         self._saved, self._inherited = saved, inherited
         self._descriptors, self._tracker = descriptors, tracker
         self._own_logs: dict[str, dict[str, int]] = defaultdict(dict)  # By X: names, and their N.
-        for name in chain(saved, inherited):
-            stem, _, number = name.rpartition(".")
-            if number.isdecimal() and os.path.isabs(name):
-                self._own_logs[stem][name] = int(number)
+        for name in inherited:
+            self.note_saved(name)
+
+    def note_saved(self, name: str) -> None:
+        stem, _, number = name.rpartition(".")
+        if number.isdecimal() and os.path.isabs(name):
+            self._own_logs[stem][name] = int(number)
 
     def assign(self, stem: str, places: dict[str, Place]) -> Iterator[tuple[str, Place]]:
         """The log and the age of each of the files `stem.N`, which come by their given paths."""
@@ -161,10 +164,7 @@ def _inode(path: str) -> int:
 
 
 def _has_changed(file: File) -> bool:
-    try:
-        return not (file.gone or file.looks_like(os.lstat(file.path)))
-    except OSError:
-        return True
+    return not (file.gone or file.is_unchanged())
 
 
 class Catalog:
@@ -172,19 +172,20 @@ class Catalog:
 
     def __init__(
         self,
-        saved: dict[str, Log],
+        packed: PackedLogs,
         inherited: dict[str, Log],
         identify: Callable[[str], Part | None],
         discovery: Discovery,
         descriptors: Descriptors,
         tracker: Tracker,
     ) -> None:
-        self.logs = saved
+        self.logs: dict[str, Log] = {}  # All but those that are packed.
+        self.unfinished = tracker.unfinished
         self.unsettled: set[Log] = set()  # Changed on disk in a way that is not yet understood.
         self.errors = ReadErrors()
-        self._inherited, self._identify = inherited, identify
+        self._packed, self._inherited, self._identify = packed, inherited, identify
         self._discovery, self._descriptors, self._tracker = discovery, descriptors, tracker
-        self._numbered = NumberedFiles(saved, inherited, descriptors, tracker)
+        self._numbered = NumberedFiles(self.logs, inherited, descriptors, tracker)
         self._log_at: dict[str, Log] = {}
         # Paths that are no known file's: new ones, spare copies and those that cannot be read.
         self._unclaimed: dict[Log, tuple[Place, ...]] = {}
@@ -192,6 +193,37 @@ class Catalog:
         self._next_scan = self._next_retry = -math.inf
         self._postponed: dict[str, Changes] = {}  # Numbered files, by the folder that hung.
         self._searched: set[Root] = set()  # For saved logs that are gone.
+
+    def add_saved(self, log: Log) -> None:
+        self.logs[log.name] = log
+        self._numbered.note_saved(log.name)
+
+    def is_inherited(self, name: str) -> bool:
+        return name in self._inherited
+
+    def knows(self, name: str) -> bool:
+        return name in self.logs or name in self._inherited or key_of(name) in self._packed
+
+    def pack(self, log: Log) -> None:
+        """For a log that is packable, settled, finished and saved."""
+        [file] = log.files
+        del self.logs[log.name]
+        self._log_at.pop(file.path, None)
+        self._discovery.release(file.path)
+        self._tracker.release(file)
+        self._packed.add(log)
+
+    def unpack(self, keys: Iterable[int]) -> None:
+        """Each becomes a saved log whose path has just been found, or is missing."""
+        for key in filter(self._packed.__contains__, keys):
+            log = self._packed.pop(key)
+            [file] = log.files
+            path, file.path = file.path, ""
+            self.logs[log.name] = log
+            self.unsettled.add(log)
+            if root := self._discovery.take_back(path):
+                self._identify(root.as_given(path))  # Its owner may know too little of it by now.
+                self._add(log.name, Place(path, 0, root.inode))
 
     def unreadable(self) -> dict[str, str]:
         new = {path: why for paths in self._unreadable.values() for path, why in paths.items()}
@@ -323,6 +355,7 @@ class Catalog:
         return None
 
     def _add(self, name: str, place: Place) -> Log:
+        self.unpack([key_of(name)])
         log = self._log_at[place.path] = self._log_named(name)
         self._unclaimed[log] = (*self._unclaimed.get(log, ()), place)
         return log

@@ -4,37 +4,31 @@ The file is JSON lines: a header, then a row for each change to a log, of which 
 Appending keeps a save as cheap with 200,000 logs as with one. When many rows are outdated, the
 file is replaced atomically. A row that is torn or missing only makes its log repeat.
 The header lists the logs that are `assumed`. Without that list, all that are named by a path are.
-A line `{"rejected":true}` comes before each row of a log that is `rejected`. Release 0.1.0 passes
-over such lines, and drops them and the header's `notes_rejected`, without which all logs may be.
+Release 0.1.0 passes over the lines that mark a log as `rejected`, and drops them and the header's
+`notes_rejected`, without which all logs may be.
 """
 
 import fcntl
 import json
 import math
 import os
-from collections.abc import Collection, Iterable
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from operator import attrgetter
 from os.path import isabs
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import orjson
-
-from raylog_otel.tail import disk
+from raylog_otel.tail import disk, rows
 from raylog_otel.tail.discovery import PendingFolder
-from raylog_otel.tail.files import File, Log
+from raylog_otel.tail.files import Log
 
 VERSION = 1
 _NAME = "offsets.jsonl"
-_REJECTED = '{"rejected":true}\n'
 _SLACK_ROWS = 2000
 _RETRY_S = 5.0
-_COLUMNS = attrgetter(
-    "age", "home", "inode", "size", "mtime", "fingerprint", "done", "done_state", "ended"
-)
-_TYPES = [int, int, int, int, int, int, int, str, bool]
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_OUTDATED = -math.inf
+_ALL_AGAIN = "all lines are sent again"
 
 
 class OffsetsInUse(Exception):
@@ -42,15 +36,16 @@ class OffsetsInUse(Exception):
 
 
 class Checkpoints:
-    """The offsets file of one folder, and that folder's lock."""
+    """The offsets file of one folder, and that folder's lock. `packed` has further logs' rows."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, packed: Collection[bytes] = ()) -> None:
+        self.saved = SavedLogs(folder)
+        self._folder, self._packed = folder, packed
         self._lock: int | None = None
         self._journal: int | None = None
         self._rows = self._forgotten = 0
         self._retry_at = -math.inf
-        self._damage = self._failure = ""
+        self._failure = ""
         self.unwritten: set[Log] = set()  # Changed since saving began to fail.
         try:
             for missing in reversed(
@@ -63,11 +58,10 @@ class Checkpoints:
 
     @property
     def trouble(self) -> str:
-        return self._failure or self._damage
+        return self._failure or self.saved.damage
 
     def load(self) -> dict[str, Log]:
-        logs, self._damage = read(self._folder)
-        return logs
+        return {log.name: log for log in self.saved.logs()}
 
     def save(self, changed: Collection[Log], logs: Collection[Log], now: float) -> None:
         """A failure is only noted: shipping goes on, and a later save writes everything."""
@@ -76,16 +70,17 @@ class Checkpoints:
             return
         self._rows += len(changed)
         self._forgotten += sum(not log.files for log in changed)
-        wasteful = self._rows > 1.5 * len(logs) + _SLACK_ROWS or self._forgotten * 4 > len(logs)
+        count = len(logs) + len(self._packed)
+        wasteful = self._rows > 1.5 * count + _SLACK_ROWS or self._forgotten * 4 > count
         try:
             if self._journal is None or wasteful:
                 self._rewrite(logs)
             else:
-                _write(self._journal, map(_row, changed))
+                _write(self._journal, map(rows.encode, changed))
         except OSError as error:
             self._fail(error)
             self._note_unwritten(changed)
-            self._retry_at = now + _RETRY_S + len(logs) * 1e-3
+            self._retry_at = now + _RETRY_S + count * 1e-3
 
     def close(self, changed: Collection[Log], logs: Collection[Log]) -> None:
         self.save(changed, logs, math.inf)
@@ -124,14 +119,15 @@ class Checkpoints:
         assumed = [log.name for log in logs if log.assumed]
         header = {"version": VERSION, "assumed": assumed, "notes_rejected": True}
         try:
-            _write(self._journal, [_to_json(header) + "\n"])
-            _write(self._journal, map(_row, logs))
+            _write(self._journal, [rows.line_of(header)])
+            _write(self._journal, self._packed)
+            _write(self._journal, map(rows.encode, logs))
             os.fsync(self._journal)
             draft.replace(self._folder / _NAME)
         except OSError:
             draft.unlink()
             raise
-        self._rows, self._forgotten, self._failure = len(logs), 0, ""
+        self._rows, self._forgotten, self._failure = len(logs) + len(self._packed), 0, ""
         self.unwritten.clear()
 
     def _fail(self, error: OSError) -> None:
@@ -148,44 +144,78 @@ class Checkpoints:
             self._journal = None
 
 
-def read(folder: Path) -> tuple[dict[str, Log], str]:
-    """The logs saved in a folder, and what was wrong with the file, if anything."""
-    path = folder / _NAME
-    logs: dict[str, Log] = {}
-    damaged = 0
-    try:
-        with path.open("rb") as lines:
-            header = json.loads(lines.readline())
-            version = header["version"]
-            if version != VERSION:
-                return (
-                    {},
-                    f"{path} has version {version!r}, not {VERSION}; all lines are sent again",
-                )
-            is_assumed = set(header["assumed"]).__contains__ if "assumed" in header else isabs
-            mark, is_marked = _REJECTED.encode(), False
-            for line in lines:
-                if line == mark:
-                    is_marked = True
-                    continue
-                try:
-                    log = _log(line)
-                    log.assumed, log.rejected, is_marked = is_assumed(log.name), is_marked, False
-                    logs.pop(log.name, None)  # Or an outdated row's copy of the name would stay.
-                    logs[log.name] = log
-                except (ValueError, TypeError):
-                    damaged += 1
-    except (FileNotFoundError, NotADirectoryError):
-        return {}, ""
-    except OSError as error:
-        return {}, f"cannot read {path} ({error.strerror}); all lines are sent again"
-    except (ValueError, TypeError, KeyError):
-        return {}, f"{path} is empty or damaged; all lines are sent again"
-    if damaged or not header.get("notes_rejected"):
-        for log in logs.values():
-            log.rejected |= any(file.done for file in log.files)
-    damage = f"{path} has {damaged} damaged row(s); some lines are sent again" if damaged else ""
-    return {name: log for name, log in logs.items() if log.files}, damage
+class SavedLogs:
+    """The logs in a folder's file, one at a time, since there may be very many."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / _NAME
+        self.damage = ""  # What was wrong with the file, once it has been read.
+
+    def logs(self, divert: Callable[[bytes], bool] | None = None, but: int = 0) -> Iterator[Log]:
+        """`divert` may take a log's row instead, `but` not of so many that were written last."""
+        try:
+            with self._path.open("rb") as lines:
+                header = json.loads(lines.readline())
+                if (version := header["version"]) == VERSION:
+                    yield from self._read(header, lines, divert, but)
+                else:
+                    self.damage = (
+                        f"{self._path} has version {version!r}, not {VERSION}; {_ALL_AGAIN}"
+                    )
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            self.damage = f"cannot read {self._path} ({error.strerror}); {_ALL_AGAIN}"
+        except (ValueError, TypeError, KeyError):
+            self.damage = f"{self._path} is empty or damaged; {_ALL_AGAIN}"
+
+    def _read(
+        self, header: Any, lines: BinaryIO, divert: Callable[[bytes], bool] | None, but: int
+    ) -> Iterator[Log]:
+        is_assumed = set(header["assumed"]).__contains__ if "assumed" in header else isabs
+        start = lines.tell()
+        times, damaged = _survey(lines)
+        if damaged:
+            self.damage = f"{self._path} has {damaged} damaged row(s); some lines are sent again"
+        is_in_doubt = damaged or not header.get("notes_rejected")
+        latest_diverted = sorted(times)[-but - 1] if len(times) > but else _OUTDATED
+        lines.seek(start)
+        for time, row in zip(times, _rows(lines), strict=False):
+            if time == _OUTDATED:
+                continue
+            if is_in_doubt:
+                row = rows.as_rejected_if_begun(row)
+            if not (divert and time <= latest_diverted and divert(row)):
+                log = rows.decode(row)
+                log.assumed = is_assumed(log.name)
+                yield log
+
+
+def _rows(lines: Iterable[bytes]) -> Iterator[bytes]:
+    mark = b""
+    for line in lines:
+        if line == rows.REJECTED:
+            mark = line
+        else:
+            yield mark + line
+            mark = b""
+
+
+def _survey(lines: Iterable[bytes]) -> tuple["array[float]", int]:
+    """For each row that counts, when its log was last written. And how many rows are damaged."""
+    times, damaged = array("d"), 0
+    numbers: dict[int, int] = {}  # By the hash of the name, which takes less room.
+    for number, row in enumerate(_rows(lines)):
+        try:
+            name, time = rows.check(row)
+        except (ValueError, TypeError):
+            time, damaged = None, damaged + 1
+        else:
+            if (earlier := numbers.get(key := hash(name))) is not None:
+                times[earlier] = _OUTDATED
+            numbers[key] = number
+        times.append(_OUTDATED if time is None else time)
+    return times, damaged
 
 
 def inherit(
@@ -201,9 +231,9 @@ def inherit(
             are_all_known &= not isinstance(error, disk.NotAnswering)
     furthest: dict[str, Log] = {}
     for folder in offset_folders:
-        for name, log in read(folder)[0].items():
-            if log.files[-1].home in homes or (isabs(name) and not are_all_known):
-                furthest[name] = max(furthest.get(name, log), log, key=how_far)
+        for log in SavedLogs(folder).logs():
+            if log.files[-1].home in homes or (isabs(log.name) and not are_all_known):
+                furthest[log.name] = max(furthest.get(log.name, log), log, key=how_far)
     return furthest
 
 
@@ -211,44 +241,6 @@ def how_far(log: Log) -> list[tuple[int, int]]:
     return [(file.done, file.mtime) for file in log.files[-1:]]
 
 
-def _write(descriptor: int, lines: Iterable[str]) -> None:
+def _write(descriptor: int, lines: Iterable[bytes]) -> None:
     with open(descriptor, "wb", buffering=65536, closefd=False) as out:
-        out.writelines(map(str.encode, lines))
-
-
-def _row(log: Log) -> str:
-    return _REJECTED * log.rejected + _to_json([log.name, *map(_COLUMNS, log.files)]) + "\n"
-
-
-def _log(line: bytes) -> Log:
-    try:
-        name, *rows = orjson.loads(line)
-    except ValueError:  # It refuses the escapes of a name that is not UTF-8.
-        name, *rows = json.loads(line.decode())
-    if not isinstance(name, str):
-        raise TypeError(name)
-    log = Log(name)
-    log.files = [_file(log, row) for row in rows]
-    return log
-
-
-def _file(log: Log, row: list[Any]) -> File:
-    age, home, inode, size, mtime, fingerprint, done, parser_state, ended = row
-    if list(map(type, row)) != _TYPES or not 0 <= done <= size < 1 << 63:
-        raise ValueError(row)
-    size = done if done == size else size  # One object for both.
-    return File(
-        log,
-        "",
-        age,
-        home,
-        inode,
-        size,
-        mtime,
-        fingerprint,
-        done,
-        parser_state,
-        done,
-        parser_state,
-        ended,
-    )
+        out.writelines(lines)

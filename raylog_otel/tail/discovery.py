@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from watchdog import events
 from watchdog.observers import Observer
@@ -105,6 +105,19 @@ class _Folder:
     inodes: dict[str, int] = field(default_factory=dict)  # Of its entries, by path.
     mtime: int | None = None  # As it was when listed, if that can be trusted.
     listed_at: float = -math.inf
+    packed: int = 0  # How many more entries it had.
+
+    @property
+    def entries(self) -> int:
+        return len(self.inodes) + self.packed
+
+
+class Packer(Protocol):
+    """Holds files in place of the listings, which then neither keep nor report them."""
+
+    def has_path(self, path: str) -> bool: ...
+
+    def offer(self, path: str, root: Root, new_count: int) -> bool: ...
 
 
 # For each path that changed, its watched folder; or None if no regular file is there any more.
@@ -120,6 +133,7 @@ class Discovery:
         notifications: Notifications | None,
         ignore: Path | None,
     ) -> None:
+        self.packer: Packer | None = None
         self.roots: dict[str, Root] = {}
         self.skipped: dict[str, str] = {}
         self.unreadable: dict[str, str] = {}
@@ -134,7 +148,7 @@ class Discovery:
 
     @property
     def entries(self) -> int:
-        return sum(len(folder.inodes) for folder in self._folders.values())
+        return sum(folder.entries for folder in self._folders.values())
 
     def files(self) -> Iterator[tuple[str, int]]:
         """Paths and their inodes."""
@@ -169,6 +183,27 @@ class Discovery:
         """Has the next full scan list every folder, also one that claims to be unchanged."""
         for folder in self._folders.values():
             folder.mtime = None
+
+    def homes(self) -> set[int]:
+        """The inodes of the watched folders, before any is listed."""
+        self._find_roots()
+        return {root.inode for root in self.roots.values()}
+
+    def release(self, path: str) -> None:
+        """For a file that the packer now has."""
+        if folder := self._folders.get(os.path.dirname(path)):
+            folder.inodes.pop(path, None)
+            folder.packed += 1
+
+    def take_back(self, path: str) -> Root | None:
+        """For one that it no longer has. Returns what has become of the path, as in `Changes`."""
+        if not (folder := self._folders.get(os.path.dirname(path))):
+            return None
+        folder.packed = max(0, folder.packed - 1)
+        folder.inodes.setdefault(path, 0)
+        self._look(folder, path)
+        self._changes.pop(path, None)
+        return None if folder.inodes.get(path, _NOT_A_FILE) == _NOT_A_FILE else folder.root
 
     def _take_changes(self, now: float) -> Changes:
         while new := [folder for folder in self._folders.values() if folder.listed_at == -math.inf]:
@@ -215,7 +250,7 @@ class Discovery:
 
     def _check(self, folders: Iterable[_Folder], now: float, pause_s: float) -> None:
         for folder in list(folders):
-            rested_s, count = now - folder.listed_at, len(folder.inodes)
+            rested_s, count = now - folder.listed_at, folder.entries
             if rested_s < count * pause_s or folder.path not in self._folders:
                 continue
             try:
@@ -246,12 +281,14 @@ class Discovery:
 
     def _list(self, folder: _Folder) -> None:
         known = folder.inodes
-        vanished = set(known)
+        vanished, folder.packed = set(known), 0
         for path, inode, is_file in disk.entries(folder.path):
             vanished.discard(path)
             if known.get(path) == inode:
                 continue
-            if is_file:
+            if self.packer and self.packer.has_path(path):
+                folder.packed += 1
+            elif is_file:
                 self._add_file(folder, path, inode)
             else:
                 self._look(folder, path)
@@ -294,6 +331,10 @@ class Discovery:
             self.skipped[path] = "a link that cannot be followed"
 
     def _add_file(self, folder: _Folder, path: str, inode: int) -> None:
+        is_new = path not in folder.inodes
+        if is_new and self.packer and self.packer.offer(path, folder.root, len(self._changes)):
+            folder.packed += 1
+            return
         folder.inodes[path] = inode
         self.skipped.pop(path, None)
         self._changes[path] = folder.root

@@ -82,6 +82,9 @@ class File:
             and stat.st_ino == self.inode
         )
 
+    def is_unchanged(self) -> bool:
+        return looks_of(self.path) == [self.inode, self.size, self.mtime]
+
     def advance_to(self, size: int, mtime: int, fingerprint: int, most_marks: int) -> None:
         if self.offset < self.size:
             self.marks = self.marks or Marks()
@@ -105,6 +108,14 @@ class Log:
     @property
     def unsent(self) -> int:
         return sum([file.size - file.done for file in self.files])
+
+    @property
+    def is_packable(self) -> bool:
+        """Whether its checkpoint row and a folder tell all about it, when nothing is in flight."""
+        if len(self.files) != 1 or self.assumed or self.name.startswith("/"):
+            return False
+        [file] = self.files
+        return file.age == 0 and not file.ended and file.path.endswith(self.name)
 
     def state_at(self, index: int) -> str:
         """The parser state to go on with in a file. An unread one takes that of the part before."""
@@ -135,6 +146,15 @@ class Loss(NamedTuple):
     size: int
     reason: str
     records: int = 0  # Known only where the backend refused them.
+
+
+def looks_of(path: str) -> list[int]:
+    """A file's inode, size and time, or nothing if they cannot be had."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return []
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def take_fingerprint(descriptor: int, size: int) -> int | None:

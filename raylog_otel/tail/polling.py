@@ -12,10 +12,16 @@ ACTIVE_FOR_S = 10.0
 
 # A stat takes 6 µs after a sleep, and these keep them to 600 a second.
 _MOST_ACTIVE, _MOST_RECENT, _MOST_QUIET = 1024, 300, 5000
+MOST_IDLE = _MOST_RECENT + _MOST_QUIET  # The rest are dormant.
 _MOST_ACTIVE_ON_TRUST = 128  # Being new is enough, until so many are active.
 _RECENT_SWEEP_S, _QUIET_SWEEP_S = 0.5, 9.2
 _CROWDED_TICK_S = 0.7
 _DORMANT_STATS_PER_S = 1000
+
+
+def dormant_share(count: int, elapsed_s: float) -> float:
+    """How many of `count` dormant files are due after a time."""
+    return min(elapsed_s, _QUIET_SWEEP_S) * min(count / _QUIET_SWEEP_S, _DORMANT_STATS_PER_S)
 
 
 class _RoundRobin:
@@ -48,6 +54,7 @@ class Polling:
         # Only an OrderedDict gives up its oldest key cheaply, but it takes twice the memory.
         self._recent, self._quiet = _RoundRobin(OrderedDict()), _RoundRobin(OrderedDict())
         self._dormant = _RoundRobin({})
+        self._demoted: list[File] = []
 
     def __iter__(self) -> Iterator[File]:
         for files in (self._active, self._recent.files, self._quiet.files, self._dormant.files):
@@ -58,11 +65,22 @@ class Polling:
         return len(self._active) + sum(len(group.files) for group in groups)
 
     def found(self, file: File, quiet_s: float, now: float) -> None:
-        if quiet_s > ACTIVE_FOR_S or len(self._active) >= _MOST_ACTIVE_ON_TRUST:
-            self._demote(file)
-        else:
+        quiet = self._quiet.files
+        if quiet_s <= ACTIVE_FOR_S and len(self._active) < _MOST_ACTIVE_ON_TRUST:
             self.grew(file, now)
             self._active[file] -= quiet_s
+        elif quiet and len(quiet) >= _MOST_QUIET and file.mtime < next(iter(quiet)).mtime:
+            self._make_dormant(file)  # An old backlog must not push out the files in use.
+        else:
+            self._demote(file)
+
+    def is_dormant(self, file: File) -> bool:
+        return file in self._dormant.files
+
+    def take_demoted(self) -> list[File]:
+        """The files that have become dormant since the last call."""
+        demoted, self._demoted = self._demoted, []
+        return demoted
 
     def grew(self, file: File, now: float) -> None:
         self.remove(file)
@@ -96,12 +114,11 @@ class Polling:
         self.next_tick = now + (ACTIVE_TICK_S if self._active else idle_tick_s)
         quiet_rate = len(self._quiet.files) / _QUIET_SWEEP_S
         recent_rate = len(self._recent.files) / recent_sweep_s
-        dormant_rate = min(len(self._dormant.files) / _QUIET_SWEEP_S, _DORMANT_STATS_PER_S)
         return (
             active
             + self._recent.take(elapsed * recent_rate)
             + self._quiet.take(elapsed * quiet_rate)
-            + self._dormant.take(elapsed * dormant_rate)
+            + self._dormant.take(dormant_share(len(self._dormant.files), elapsed))
         )
 
     def _demote(self, file: File) -> None:
@@ -110,4 +127,8 @@ class Polling:
             if len(group.files) <= most:
                 return
             del group.files[file := next(iter(group.files))]
+        self._make_dormant(file)
+
+    def _make_dormant(self, file: File) -> None:
         self._dormant.files[file] = None
+        self._demoted.append(file)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from raylog_otel.records import Part
@@ -11,6 +12,8 @@ from raylog_otel.tail.catalog import Catalog
 from raylog_otel.tail.deletion import delete_unused
 from raylog_otel.tail.discovery import Discovery, Notifications, PendingFolder
 from raylog_otel.tail.files import File, Log, Loss
+from raylog_otel.tail.packed import PackedLogs, key_of
+from raylog_otel.tail.packing import History, Packing
 from raylog_otel.tail.polling import ACTIVE_TICK_S, Polling
 from raylog_otel.tail.reading import Advance, Descriptors, Reader, Reading
 from raylog_otel.tail.tracker import Tracker
@@ -28,12 +31,17 @@ class Tailer:
         *,
         wake: Callable[[], None] | None,
         inherit: Sequence[Path] = (),
+        history: History | None = None,
     ) -> None:
         """Raises OffsetsInUse. Without `wake` there are no notifications.
 
         Without `offsets_dir` every log is read from its start, and nothing is locked or written.
+        With `history`, logs are packed where there are very many, and some may wait for `admit`.
         """
-        self._checkpoints = checkpoints.Checkpoints(offsets_dir) if offsets_dir else None
+        self._packed = PackedLogs()
+        self._checkpoints = (
+            checkpoints.Checkpoints(offsets_dir, self._packed) if offsets_dir else None
+        )
         self._descriptors = descriptors
         self._notifications = Notifications(wake) if wake else None
         self._discovery = Discovery(
@@ -42,14 +50,25 @@ class Tailer:
         self._polling, self._reader = Polling(), Reader(descriptors)
         self._tracker = Tracker(descriptors, self._reader, self._polling)
         self._catalog = Catalog(
-            self._checkpoints.load() if self._checkpoints else {},
+            self._packed,
             checkpoints.inherit(inherit, folders),
             identify,
             self._discovery,
             descriptors,
             self._tracker,
         )
+        self._packing = (
+            Packing(self._packed, self._catalog, identify, history, descriptors)
+            if history
+            else None
+        )
+        self._discovery.packer = self._packing
         self._started = False
+        if self._checkpoints and self._packing:
+            self._packing.load(self._checkpoints.saved, self._discovery.homes())
+        elif self._checkpoints:
+            for log in self._checkpoints.load().values():
+                self._catalog.add_saved(log)
 
     def refresh(self, now: float, *, thorough: bool = False) -> list[Log]:
         """Looks at the disk. Returns the logs that may have more to read than before."""
@@ -61,10 +80,19 @@ class Tailer:
             catalog.hurry()
         else:
             catalog.note(self._discovery.quick_scan(now), now)
-        catalog.poll(self._polling.due(now))
+        catalog.poll(due := self._polling.due(now))
+        if self._packing:
+            self._packing.unpack_newest()
+            self._packing.poll(now, thorough=thorough)
+        self._pack(file.log for file in chain(due, self._polling.take_demoted()))
         self._started = True
         catalog.note_missing()
         return catalog.settle(now) + self._tracker.follow_deleted(now)
+
+    def admit(self, count: int) -> None:
+        """Has the next refresh return up to so many of the logs that wait, oldest lines first."""
+        if self._packing:
+            self._packing.admit(count)
 
     def next_refresh(self, now: float) -> float:
         return min(self._polling.next_tick, now + ACTIVE_TICK_S if self.unsettled else math.inf)
@@ -104,19 +132,20 @@ class Tailer:
 
     def is_delivered(self, log: Log) -> bool:
         """Whether all of it is acknowledged, none was rejected, and a restart would know that."""
-        is_saved = self._checkpoints is not None and log not in self._checkpoints.unwritten
-        is_pending = log in self.unfinished or log in self._tracker.unsaved
-        return is_saved and not (is_pending or log.rejected) and self._catalog.is_settled(log)
+        return self._is_finished(log) and not log.rejected
 
-    def delete(self, logs: Sequence[Log], folder: str) -> list[File]:
+    def delete(self, names: Sequence[str], folder: str) -> list[File]:
         """Deletes the files of all these logs or of none, as `delete_unused` does."""
-        if not all(map(self.is_delivered, logs)):
+        catalog = self._catalog
+        logs = [catalog.logs.get(name) or self._packed.get(key_of(name)) for name in names]
+        if not all(log and self.is_delivered(log) for log in logs):
             return []
-        files = [file for log in logs for file in log.files if file.path]
+        files = [file for log in filter(None, logs) for file in log.files if file.path]
         for file in files:
             self._descriptors.close(file)
         deleted = delete_unused(files, folder)
-        self._catalog.poll(files)
+        catalog.poll(file for file in files if file.log.name in catalog.logs)
+        catalog.unpack(key_of(file.log.name) for file in deleted)
         return deleted
 
     def cap_deleted(self) -> None:
@@ -126,6 +155,7 @@ class Tailer:
         unsaved = self._take_unsaved()
         if self._checkpoints:
             self._checkpoints.save(unsaved, self._catalog.logs.values(), now)
+        self._pack(unsaved)
 
     def close(self) -> None:
         # With its latest size saved, a file that is deleted meanwhile can be reported as lost.
@@ -140,7 +170,22 @@ class Tailer:
 
     @property
     def logs(self) -> Iterable[Log]:
-        return self._catalog.logs.values()
+        """Those that are packed come as copies."""
+        return chain(self._catalog.logs.values(), self._packed.logs())
+
+    @property
+    def unsent(self) -> int:
+        return self._packed.unsent + sum(log.unsent for log in self.unfinished)
+
+    @property
+    def has_waiting(self) -> bool:
+        """Whether logs wait for `admit`. They are not among the `unfinished`."""
+        return self._packed.unsent > 0
+
+    @property
+    def waiting_since(self) -> float:
+        """None of their lines is older than this."""
+        return self._packing.waiting_since if self._packing else math.inf
 
     @property
     def unsettled(self) -> set[Log]:
@@ -154,7 +199,7 @@ class Tailer:
 
     @property
     def files(self) -> int:
-        return len(self._polling)
+        return len(self._polling) + len(self._packed)
 
     @property
     def state_trouble(self) -> str:
@@ -175,6 +220,18 @@ class Tailer:
     def take_losses(self) -> list[Loss]:
         losses, self._tracker.losses = self._tracker.losses, []
         return losses
+
+    def _is_finished(self, log: Log) -> bool:
+        is_saved = self._checkpoints is not None and log not in self._checkpoints.unwritten
+        is_pending = log.unsent or log in self._tracker.unsaved
+        return is_saved and not is_pending and self._catalog.is_settled(log)
+
+    def _pack(self, logs: Iterable[Log]) -> None:
+        """Those that are dormant, and have nothing left to do."""
+        for log in logs if self._packing else ():
+            is_dormant = log.files and self._polling.is_dormant(log.files[0])
+            if is_dormant and log.is_packable and self._is_finished(log) and not self.is_stuck(log):
+                self._catalog.pack(log)
 
     def _take_unsaved(self) -> list[Log]:
         logs = self._catalog.logs

@@ -54,6 +54,11 @@ class Tracker:
         for file in sorted(finished, key=attrgetter("mtime")):
             self._start_polling(file, now)
 
+    def release(self, file: File) -> None:
+        """For a file that is packed."""
+        self._polling.remove(file)
+        self._descriptors.close(file)
+
     def acknowledge(self, advance: Advance) -> None:
         for file, offset in advance.offsets:
             file.done, file.done_state = min(offset, file.size), advance.parser_state

@@ -20,7 +20,11 @@ class Lines:
 
     def __init__(self, *folders):
         self.folders = list(folders)
+        self.prefixes = [f"{folder}/" for folder in folders]
         self.chunks = []
+
+    def recall(self, path, name, parser_state):
+        return self.identify(path) is not None
 
     def identify(self, path):
         name, age = re.fullmatch(r"(.*?)(?:\.(\d+))?", os.path.basename(path), re.S).groups()

@@ -4,6 +4,7 @@ The model is a list of numbered lines. Each must arrive once, in order and with 
 one that was sent and not yet saved when the emitter ended may come once more, and one whose file
 was destroyed where the emitter could not hold it open may be missing.
 The emitter deletes finished files meanwhile, but none of a worker that holds one open.
+In half of the runs it packs every log that it can, as it does where there are very many.
 """
 
 import os
@@ -12,11 +13,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.support.cleaning import DEAD_PID, CleaningRig
+from tests.support.many_files import pack_early, whole_logs
 from tests.support.shipping import numbered, rotate, tally
 
 workers = st.sampled_from([0, 0, 0, 1, 2])
@@ -44,6 +47,12 @@ class Delivery(RuleBasedStateMachine):
         self.job_count = 1
         self.harmed_jobs = set()  # Their marker may be lost.
         self.saved = 0  # The emitter has saved the receipts for this many of the backend's records.
+        self.patches = pytest.MonkeyPatch()
+
+    @initialize(packing=st.booleans())
+    def choose_limits(self, packing):
+        if packing:
+            pack_early(self.patches)
 
     @rule(
         worker=workers, count=st.sampled_from([1, 3, 40]), width=st.sampled_from([0, 0, 100, 9000])
@@ -93,10 +102,11 @@ class Delivery(RuleBasedStateMachine):
         path = self.rig.logs / name
         self.look()
         received = tally(self.rig.bodies())
+        is_open = self.rig.shipper and name in whole_logs(self.rig)
         for number, line in enumerate(self.lines):
             if line.job != self.jobs[name]:
                 continue
-            if truncate or not self.rig.shipper:
+            if truncate or not is_open:
                 line.may_be_lost = True
                 line.must_be_reported = bool(self.rig.shipper) and number not in received
             line.only_in_deleted_file = True
@@ -176,6 +186,7 @@ class Delivery(RuleBasedStateMachine):
             self.lines_come_once_in_order_with_their_own_job()
         finally:
             self.rig.stop()
+            self.patches.undo()
             for held in self.held.values():
                 held.close()
             shutil.rmtree(self.folder)

@@ -36,19 +36,19 @@ class Cleanup:
         self._folder, self._offsets = os.path.realpath(session_dir), offsets
         self._user_jobs = _saved_user_jobs(offsets)
         self._finished: dict[str, tuple[float, int]] = {}  # By worker: since when, and its bytes.
-        self._due: list[list[Log]] = []
+        self._due: list[list[str]] = []
         self._earlier: dict[File, int] = {}  # Sizes that must be acknowledged first.
         self._next_sweep = -math.inf
 
     def step(self, now: float) -> list[File]:
         """Returns the files that it deleted."""
-        if not self._due and now >= self._next_sweep:
+        if not (self._due or self._tailer.has_waiting) and now >= self._next_sweep:
             self._next_sweep = now + min(self._after_s / 4, _LONGEST_PAUSE_S)
             self._sweep(now)
         if not (self._due and self._is_earlier_acknowledged()):
             return []
         batch, self._due = self._due[-_WORKERS_A_ROUND:], self._due[:-_WORKERS_A_ROUND]
-        return [file for logs in batch for file in self._tailer.delete(logs, self._folder)]
+        return [file for names in batch for file in self._tailer.delete(names, self._folder)]
 
     def _sweep(self, now: float) -> None:
         by_worker: dict[str, list[Log]] = defaultdict(list)
@@ -73,7 +73,7 @@ class Cleanup:
             is_saved = job_id in self._user_jobs or not self._index.jobs.is_users(job_id)
             is_due = now - since >= self._after_s and is_saved
             if is_due and not self._is_evidence_for_serve(worker_id, replica_starts):
-                self._due.append(logs)
+                self._due.append([log.name for log in logs])
         self._finished = finished
         if self._due:
             behind = self._tailer.unfinished | self._tailer.unsettled

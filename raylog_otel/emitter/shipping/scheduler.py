@@ -24,6 +24,7 @@ Item = TypeVar("Item", bound=Hashable)
 LEAD_NS = 30 * 60 * 10**9  # How far a log may run ahead of the oldest backlog.
 
 _PEEK_BYTES = 4096
+_MOST_QUEUED = 500  # Logs that wait in the tailer are taken in as the queue falls below this.
 _SHORTEST_WAIT_S = 0.05
 _LEAST_TURN_BYTES = 4096  # What a turn costs beside its bytes.
 _KEPT_NS = 7 * 24 * 3600 * 10**9  # Backends refuse older lines by default, in any order.
@@ -50,8 +51,9 @@ class ReadScheduler(Generic[Item]):
     def __contains__(self, item: Item) -> bool:
         return item in self._times
 
-    def __bool__(self) -> bool:
-        return bool(self._small or self._large)
+    def __len__(self) -> int:
+        """Those beyond the horizon do not count."""
+        return len(self._small) + len(self._large)
 
     @property
     def held_back(self) -> bool:
@@ -67,7 +69,7 @@ class ReadScheduler(Generic[Item]):
     def set_horizon(self, others_ns: list[float], now_ns: int) -> None:
         """`others_ns` are the times of lines that are neither queued here nor acknowledged."""
         # Going through 200,000 queued logs each round would cost more than shipping them.
-        if self._taken * 16 >= len(self._small) + len(self._large):
+        if self._taken * 16 >= len(self):
             queued = map(self._times.__getitem__, itertools.chain(self._small, self._large))
             self._oldest, self._taken = min(filter(math.isfinite, queued), default=math.inf), 0
         times = [*others_ns, self._oldest, *(time_ns for time_ns, _, _ in self._early[:1])]
@@ -123,19 +125,21 @@ class Session:
 
     @property
     def busy(self) -> bool:
-        return bool(self._scheduler or self._undated)
+        return bool(self._scheduler or self._undated or self.tailer.has_waiting)
 
     def refresh(self, now: float) -> None:
-        due = [log for log, wait in self._waits.items() if wait.until <= now or self._flush_wanted]
+        flushes = self._flush_wanted and not self.tailer.has_waiting
+        self.tailer.admit(_MOST_QUEUED - len(self._scheduler) - len(self._undated))
+        due = [log for log, wait in self._waits.items() if wait.until <= now or flushes]
         for log in due:
             self.tailer.check(log)
-        for log in (*self.tailer.refresh(now, thorough=self._flush_wanted), *due):
+        for log in (*self.tailer.refresh(now, thorough=flushes), *due):
             self._waits.pop(log, None)
             if not log.unread:
                 self._offered_at.pop(log, None)
             elif log not in self._scheduler:
                 self._undated[log] = None
-        if self._flush_wanted:
+        if flushes and not self.tailer.has_waiting:
             self._flush_wanted = False
             self._flush_unsettled |= self.tailer.unsettled | self.tailer.unfinished
         if self._flush_unsettled:
@@ -173,6 +177,8 @@ class Session:
 
     def _move_horizon(self) -> None:
         pending_ns = self._outbox.times_ns() + [wait.time_ns for wait in self._waits.values()]
+        if not self._is_too_late(waiting_ns := self.tailer.waiting_since):
+            pending_ns.append(waiting_ns)
         self._scheduler.set_horizon(pending_ns, time.time_ns())
 
     def _enqueue(self, log: Log, before: Mark | None = None, last_ns: int = 0) -> None:
@@ -189,10 +195,12 @@ class Session:
             reading = self.tailer.read(log, CHUNK_BYTES) or reading
             stamp_ns = self._first_stamp(reading)
         time_ns: float = stamp_ns or mark.time
-        too_late = time_ns < self._newest_ns - 2 * LEAD_NS
-        if too_late or (self._live and time_ns < time.time_ns() - _KEPT_NS):
+        if self._is_too_late(time_ns) or (self._live and time_ns < time.time_ns() - _KEPT_NS):
             time_ns = -math.inf  # Going first would not save it.
         self._scheduler.add(log, time_ns, log.unread)
+
+    def _is_too_late(self, time_ns: float) -> bool:
+        return time_ns < self._newest_ns - 2 * LEAD_NS
 
     def _read_chunk(self, log: Log, time_ns: float, now: float) -> int:
         reading = self.tailer.read(log, CHUNK_BYTES)

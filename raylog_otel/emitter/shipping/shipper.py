@@ -65,6 +65,7 @@ class Shipper:
                 self._descriptors,
                 wake=self._wake if live else None,
                 inherit=inherit,
+                history=pipeline,
             )
         self._sessions.append(Session(pipeline, tailer, self._outbox, live))
         return self._sessions[-1]
@@ -136,7 +137,7 @@ class Shipper:
         counts = self._outbox.progress
         return replace(
             counts,
-            backlog_bytes=sum(log.unsent for tailer in tailers for log in tailer.unfinished),
+            backlog_bytes=sum(tailer.unsent for tailer in tailers),
             files=sum(tailer.files for tailer in tailers),
             dropped=Counter(counts.dropped),
             events=Counter(counts.events),

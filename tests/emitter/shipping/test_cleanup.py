@@ -98,7 +98,7 @@ def test_bytes_that_no_poll_has_seen_keep_a_file(rig):
     rig.flush()
     rig.write(name(), "late\n")
     tailer = rig.handle.tailer
-    assert (tailer.delete(list(tailer.logs), str(rig.session)), path.exists()) == ([], True)
+    assert (tailer.delete([name()], str(rig.session)), path.exists()) == ([], True)
 
 
 @pytest.mark.parametrize("link", ["logs", "old", "file", "hard"])
