@@ -64,9 +64,9 @@ class GcsClient:
             )
 
     def actors(self, job_id: str) -> Iterator[Actor]:
-        show_dead_jobs, filters = field(1, True), field(3, field(2, bytes.fromhex(job_id)))
-        rows = self._rows("ActorInfoGcsService/GetAllActorInfo", show_dead_jobs + filters)
-        for actor in map(Message, rows):
+        # Without `show_dead_jobs`, which gives the stored rows: those lack a pending actor's node.
+        filters = field(3, field(2, bytes.fromhex(job_id)))
+        for actor in map(Message, self._rows("ActorInfoGcsService/GetAllActorInfo", filters)):
             yield Actor(
                 name=actor.text(12),
                 node_id=actor.message(9).data(1).hex(),
