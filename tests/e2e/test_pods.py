@@ -5,7 +5,7 @@ The tests run in order on one cluster, and the last ones end it.
 
 import pytest
 
-from tests.support.cluster import METRICS_PORT, Cluster
+from tests.support.cluster import METRICS_PORT, PATIENCE_S, Cluster
 from tests.support.receiver import Receiver
 from tests.support.waiting import until
 
@@ -38,6 +38,26 @@ JOB = """
     ray.get(task.options(runtime_env={"pip": ["greeting"]}).remote())
 """
 
+# Ray's log monitor lets go of a dead worker's files only when it has this many open.
+DELETING = {"RAYLOG_OTEL_DELETE_AFTER": "1s", "RAY_LOG_MONITOR_MAX_OPEN_FILES": "1"}
+ONE_ENDS_AND_ONE_STAYS = """
+    import os, pathlib, time, ray
+
+    @ray.remote(resources={{"worker": 1}}, num_cpus=0)
+    class Talker:
+        def say(self, text):
+            print(text, os.getpid())
+
+    ray.init()
+    ends, stays = Talker.remote(), Talker.remote()
+    ray.get([ends.say.remote("ends"), stays.say.remote("stays")])
+    del ends
+    while not pathlib.Path("{go_on}").exists():
+        time.sleep(0.1)
+    ray.get(stays.say.remote("afterwards"))
+    time.sleep(600)
+"""
+
 
 @pytest.fixture(scope="module")
 def cluster(ray, tmp_path_factory):
@@ -45,7 +65,7 @@ def cluster(ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pods")
     with Receiver() as receiver, Cluster(ray, folder, receiver, env) as cluster:
         cluster.start_head("--num-cpus=0")
-        cluster.start_worker("--num-cpus=1", env=POD)
+        cluster.start_worker("--num-cpus=1", env=POD | DELETING)
         yield cluster
 
 
@@ -119,6 +139,35 @@ def test_the_general_header_reaches_the_backend_and_rays_metrics_still_work(clus
         "Bearer s3cret"
     }
     assert "s3cret" not in cluster.head.container.stderr + cluster.head.container.stdout
+
+
+def test_delete_after_takes_only_dead_workers_files_and_ray_goes_on(cluster, job):
+    logs, go_on = cluster.worker.logs, cluster.folder / "go-on"
+    name = cluster.submit(ONE_ENDS_AND_ONE_STAYS.format(go_on=go_on), on="worker")
+
+    def printed(word):
+        (record,) = cluster.receiver.wait_for(lambda record: record.body.startswith(f"{word} "))
+        assert record.resource["submission_id"] == name
+        return record.attributes["log.file.name"].split("-")[1]
+
+    def files_of(worker_id):
+        return sorted(path.suffix for path in logs.rglob(f"*worker-{worker_id}*"))
+
+    def job_logs():
+        return cluster.api(f"/api/jobs/{name}/logs")["logs"]
+
+    ended, staying = printed("ends"), printed("stays")
+    others = {path for path in logs.rglob("*.*") if "worker-" not in path.name}
+    until(lambda: not files_of(ended), PATIENCE_S, lambda: files_of(ended))
+    go_on.touch()
+
+    assert printed("afterwards") == staying
+    assert files_of(staying) == [".err", ".log", ".out"]
+    assert all(path.exists() for path in others)
+    until(lambda: "afterwards" in job_logs(), PATIENCE_S, job_logs)  # By way of the log monitor.
+    assert "Traceback" not in (logs / "log_monitor.log").read_text()
+    assert not cluster.receiver.events("raylog_otel.data_lost")
+    cluster.api(f"/api/jobs/{name}/stop", {"now": True})
 
 
 def test_a_pod_whose_raylet_is_killed_sends_its_last_lines_before_it_exits(cluster, job):
