@@ -38,6 +38,8 @@ class _StagedFolders(Folders):
 def open_store(args: argparse.Namespace, rules: Path | None) -> Iterator[Store]:
     given = [replace(settings, rules=rules) for settings in _given(args)]
     with staged(given, follow=getattr(args, "follow", False)) as found:
+        for notice in found.unread.notices():
+            terminal.notice(notice)
         yield _StagedFolders(found)
 
 

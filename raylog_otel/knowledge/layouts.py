@@ -29,3 +29,5 @@ BULK = _names("runtime_resources", "ray_spilled_objects.*", "sockets", "site-pac
 BESIDE_LOGS = re.compile(r"artifacts|runtime_env_agent_port_.*|raylog-otel-exec-.*\.json")
 # The folders that Ray and its libraries make in logs/.
 INSIDE_LOGS = re.compile(r"old|jobs|(?:export_)?events|serve|train|ray-data|tpu_logs")
+# The links that Ray makes to its own machine's paths. In a copy they lead nowhere.
+RAYS_LINK = _names("session_latest", "tpu_logs", r"prom_metrics_service_discovery\.json")

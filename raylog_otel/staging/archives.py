@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from raylog_otel.knowledge import layouts
-from raylog_otel.node.sessions import LATEST
 from raylog_otel.records import SECOND
 from raylog_otel.staging.scratch import GIB, UNPACK_IT, Scratch, TooLarge
 from raylog_otel.staging.unread import Unread, Unusable
@@ -152,7 +151,7 @@ def _why_not_a_file(member: _Member) -> str:
     folder, name = posixpath.split(member.name.lstrip("/"))
     leads_to = posixpath.normpath(posixpath.join(folder, member.link))
     is_inside = not (member.is_hard_link or leads_to.startswith(("/", "..")))
-    if is_inside or name.lower() == LATEST:
+    if is_inside or layouts.RAYS_LINK.fullmatch(name):
         return ""
     return "a link that leads outside the archive; pack with `tar -h` to include what it leads to"
 

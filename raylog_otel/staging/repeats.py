@@ -16,7 +16,7 @@ _REASON = "another copy of that node's logs is larger, and was read; name this o
 
 
 def without_repeats(sessions: Sequence[Session], unread: Unread) -> list[Session]:
-    """Of each node and session the largest copy. Another is named if it holds anything more."""
+    """Of each node and session the largest copy. Another is a gap if it holds anything more."""
     if len(sessions) < 2:
         return list(sessions)
     identities = {each.origin: _identity(each.folder) for each in sessions}
@@ -56,6 +56,8 @@ def _largest(copies: list[Session], unread: Unread) -> Session:
             size > sizes[largest.origin].get(name, 0) for name, size in sizes[copy.origin].items()
         ):
             unread.skip(copy.origin, _REASON)
+        elif copy is not largest and LATEST not in (copy.origin.name, largest.origin.name):
+            unread.repeats.append(copy.origin)
     return largest
 
 

@@ -138,9 +138,10 @@ class Search:
 
 
 def _is_passed_over(entry: os.DirEntry[str], neighbours: list[os.DirEntry[str]]) -> bool:
-    if entry.name.lower() == LATEST and entry.is_symlink():
-        # In a copy, the link points to the machine that it came from, or to this one's session.
-        return any(files.SESSION_NAME.fullmatch(each.name) for each in neighbours)
+    if layouts.RAYS_LINK.fullmatch(entry.name) and entry.is_symlink():
+        # In a copy it may even lead to this machine's session, so it is only a last resort.
+        has_sessions = any(files.SESSION_NAME.fullmatch(each.name) for each in neighbours)
+        return has_sessions or entry.name != LATEST
     if entry.name in (DEFAULT_NAME, libraries.ARTIFACTS):
         return any(each.name == "logs" for each in neighbours)
     return bool(layouts.MAC_METADATA.fullmatch(entry.name) or layouts.BULK.fullmatch(entry.name))

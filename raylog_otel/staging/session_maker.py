@@ -96,7 +96,8 @@ class SessionMaker:
         """Readers follow no links to files, and a hard link would change the user's file."""
         target.mkdir()
         for key, entry in log_files(logs.path):
-            if not files.part_of(key) and entry.name != "debug_state.txt":
+            is_read = files.part_of(key) or key == "debug_state.txt"
+            if not is_read or layouts.RAYS_LINK.fullmatch(key):
                 continue
             try:
                 (target / key).parent.mkdir(parents=True, exist_ok=True)

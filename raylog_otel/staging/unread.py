@@ -18,6 +18,7 @@ class Unread:
     def __init__(self) -> None:
         self._paths: dict[str, list[Path]] = defaultdict(list)
         self.has_failures = False  # Something that should have been read could not be.
+        self.repeats: list[Path] = []  # Copies of what is read, so nothing of them is missing.
 
     def skip(self, path: Path, reason: str) -> None:
         self._paths[reason].append(path)
@@ -33,12 +34,16 @@ class Unread:
         lines = [f"did not read {_listed(paths)}: {why}" for why, paths in self._paths.items()]
         if rest := [path for paths in list(self._paths.values())[_MOST_LINES:] for path in paths]:
             lines[_MOST_LINES:] = [f"did not read {_listed(rest)}, for other reasons"]
-        # A file's name need not be text, but JSON must be.
-        return [line.encode(errors="backslashreplace").decode() for line in lines]
+        return lines
+
+    def notices(self) -> list[str]:
+        """Worth saying, though they leave no gap in the answer."""
+        reason = "all of it is in another copy of that node's logs"
+        return [f"passed over {_listed(self.repeats)}: {reason}"] if self.repeats else []
 
 
 def _listed(paths: list[Path]) -> str:
-    more = len(paths) - _MOST_NAMES
-    return ", ".join(str(path)[:500] for path in paths[:_MOST_NAMES]) + (
-        f" and {more:,} more" if more > 0 else ""
-    )
+    names = ", ".join(str(path)[:500] for path in paths[:_MOST_NAMES])
+    more = f" and {len(paths) - _MOST_NAMES:,} more" if paths[_MOST_NAMES:] else ""
+    # A file's name need not be text, but JSON must be.
+    return names.encode(errors="backslashreplace").decode() + more

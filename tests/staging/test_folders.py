@@ -25,9 +25,12 @@ def root(cluster, scene):
     return root
 
 
-def test_every_session_of_a_copy_is_read_once(root, read):
-    result = read(root)
-    assert (result.bodies, result.err) == (["line 0", "line 1"], "")
+def test_every_session_of_a_copy_is_read_once(root, scene, read):
+    (root / "prom_metrics_service_discovery.json").symlink_to("/on/another/machine")
+    (scene.head.folder / "logs" / "tpu_logs").symlink_to("/on/another/machine")
+    for given in root, packing.tar(root, root.with_name("a.tgz")):
+        result = read(given)
+        assert (result.bodies, result.err) == (["line 0", "line 1"], "")
     assert read(root / "session_latest").bodies == ["line 1"]
 
 
@@ -74,7 +77,8 @@ def test_processes_are_listed_once_however_many_copies_there_are(cluster, read, 
 def test_of_two_copies_of_a_node_the_later_is_read(cluster, scene, read):
     early = shutil.copytree(scene.head.folder, cluster / "early")
     scene.head.write(3, "job-driver-a.log", "line 3")
-    assert (sorted(read(cluster).bodies), read(cluster).err) == ([*BOTH, "line 3"], "")
+    assert sorted(read(cluster).bodies) == [*BOTH, "line 3"]
+    assert f"passed over {early}: all of it is in another copy" in read(cluster).err
 
     (early / "logs" / "gone.log").write_text("line\n")
     assert f"did not read {early}: another copy" in read(cluster).err

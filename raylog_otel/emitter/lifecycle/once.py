@@ -30,6 +30,8 @@ _KEPT_S = {
 
 def ship(emitter: Emitter, found: Staged) -> int:
     """One session folder after another, so that memory does not grow with their number."""
+    for notice in found.unread.notices():
+        log.info("%s", notice)
     for line in found.unread.lines():
         log.warning("%s", line)
     meter, is_whole = _Meter(emitter), not found.unread.has_failures
