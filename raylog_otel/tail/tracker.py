@@ -139,7 +139,7 @@ class Tracker:
             with suppress(disk.NotAnswering):
                 self._stat_deleted(file)
         else:
-            self.abandon(file, "deleted or truncated before it was read")
+            self.abandon(file, "deleted or truncated before it was acknowledged")
 
     def _stat_deleted(self, file: File) -> bool:
         """Whether it grew: its writer need not know that it is gone."""

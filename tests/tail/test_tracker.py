@@ -256,6 +256,17 @@ def test_unsent_bytes_that_vanish_while_the_emitter_is_stopped_are_reported(rig,
     assert [(loss.log, loss.size) for loss in rig.losses] == [("a.out", 9)]
 
 
+def test_bytes_that_may_have_arrived_are_not_said_to_be_unread(rig):
+    rig.backend.answering = False
+    path = rig.write("a.out", "stored\n")
+    rig.run()
+    rig.stop()
+    path.unlink()
+    rig.start().flush()
+    assert rig.bodies() == ["stored"]
+    assert [loss.reason.split()[-1] for loss in rig.losses] == ["acknowledged"]
+
+
 def test_a_part_rotated_away_unseen_is_reported(rig):
     path = rig.write("a.out", "sent\n")
     rig.flush()
