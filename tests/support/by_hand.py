@@ -25,11 +25,11 @@ class HandStarted:
             self.process.kill()
             self.process.wait()
 
-    def start(self, environ, *flags):
+    def start(self, environ, *flags, prefix=()):
         place = ["--session-dir", self.session, "--tpu-log-dir", self.session / "no-tpu"]
         words = ["run", *place, "--node-id", NODE_ID, *flags]
         self.output.touch()
-        self.process = start(words, environ, self.output, self.output)
+        self.process = start(words, environ, self.output, self.output, prefix)
         if "--once" not in flags:
             until(lambda: any(self.state.glob("nodes/*/status.json")), what=self.output.read_text)
 

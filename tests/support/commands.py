@@ -18,14 +18,16 @@ def _environ(env):
     return {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
 
 
-def start(words, env, out, err):
-    """Returns the process, which appends its output to these paths."""
+def start(words, env, out, err, prefix=()):
+    """Returns the process, which appends its output to these paths. `prefix` is a launcher."""
     words = [str(word) for word in words]
     environ = _environ(env)
-    if fork:
+    if fork and not prefix:
         return Forked(words, environ, out, err)
     with open(out, "ab") as stdout, open(err, "ab") as stderr:
-        return subprocess.Popen([*COMMAND, *words], env=environ, stdout=stdout, stderr=stderr)
+        return subprocess.Popen(
+            [*prefix, *COMMAND, *words], env=environ, stdout=stdout, stderr=stderr
+        )
 
 
 def raylog_otel(*arguments, env=None, timeout=120):
