@@ -149,7 +149,8 @@ def _main(flags):
     node_id, number = options.get("node", "a1"), int(options.get("number", 0))
     root = Path(os.environ["RAY_TMPDIR"], "ray")
     session_dir = make_session(root, options.get("session", SESSION), node_id, number)
-    raylet = start_raylet(session_dir, node_id, number=number)
+    passed_on = [flag for flag in flags if flag.startswith("--gcs-address=")]
+    raylet = start_raylet(session_dir, node_id, *passed_on, number=number)
     if "block" in options:
         signal.signal(signal.SIGTERM, lambda *_: (raylet.kill(), sys.exit(3)))
         print("blocking", flush=True)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.emitting import append, figure, worker_name
+from tests.support.gcs import driver_of, submission
 from tests.support.pretend_ray import Host
 from tests.support.receiver import Receiver, Reply
 from tests.support.waiting import until
@@ -33,10 +34,13 @@ class Meter:
     ],
     ids=["a line of 1 GiB", "lines of one letter", "a mix over gRPC"],
 )
-def test_memory_stays_within_its_bound(tmp_path, protocol, block, blocks, most_mib):
+def test_memory_stays_within_its_bound(tmp_path, protocol, block, blocks, most_mib, pretend_gcs):
+    for n in range(2000):
+        pretend_gcs.submissions[f"s{n}"] = submitted = submission(n, owner="ana")
+        pretend_gcs.drivers[n.to_bytes(4, "little").hex()] = driver_of(f"s{n}", submitted)
     with Receiver(protocol) as backend, Host(tmp_path, backend.environ) as host:
         backend.policy = meter = Meter()
-        host.start()
+        host.start(f"--gcs-address={pretend_gcs.address}", env=pretend_gcs.node().ray_environ)
         backend.wait_for(lambda record: record.event == "ray.node_started")
         path = host.logs / worker_name(1)
         try:
@@ -52,4 +56,5 @@ def test_memory_stays_within_its_bound(tmp_path, protocol, block, blocks, most_m
         assert sum(peaks) < most_mib * 1024
         assert (emitter.nice(), supervisor.nice()) >= (5, 5)
     assert meter.letters == block.count("x") * blocks
+    assert "GetAllJobInfo" in pretend_gcs.calls
     assert meter.longest <= 200_000
