@@ -196,22 +196,20 @@ def _kinds(run: Run) -> str:
 
 
 def _notes(before: Run, after: Run) -> Iterator[str]:
-    def which(is_lacking: Callable[[Run], object]) -> str:
-        lacks = bool(is_lacking(before)), bool(is_lacking(after))
-        return _RUNS_NAMED.get(lacks, "")
+    def which(holds: Callable[[Run], object]) -> str:
+        return _RUNS_NAMED.get((bool(holds(before)), bool(holds(after))), "")
 
-    lead = "Not all packages were" if before.packages.by_name and after.packages.by_name else ""
-    lead = f"{lead or 'Packages were not'} compared"
+    are_some_known = before.packages.by_name and after.packages.by_name
+    lead = "Not all packages were compared" if are_some_known else "Packages were not compared"
+    has_installs = which(lambda run: run.packages.by_name or run.job.env_hashes)
     if runs := which(lambda run: run.job.failed_setups):
         yield f"{lead}: an install failed in {runs}."
-    elif which(lambda run: run.packages.by_name or run.job.env_hashes) and (
-        runs := which(lambda run: not run.packages.is_whole)
-    ):
+    elif has_installs and (runs := which(lambda run: not run.packages.is_whole)):
         yield f"{lead}: a whole install log is missing for {runs}."
     if runs := which(lambda run: not run.job.entrypoint):
         yield f"The entrypoint and metadata are missing for {runs}."
-    if after.has_more_warnings:
-        yield "Only the last of this run's warnings were read."
+    if runs := which(lambda run: run.has_more_warnings):
+        yield f"Not all warnings of {runs} were read."
 
 
 def _in_brief(each: Difference) -> str:

@@ -77,26 +77,25 @@ def named(store: Store, job: Job, name: str, cluster: str, since: int) -> Run:
 
 def read(store: Store, before: Run, after: Run) -> None:
     """Fills both in, in two rounds. The first says which installs and warnings to look for."""
-    # Stamps that were read in the wrong zone are hours off. But only time tells an id's uses apart.
-    slack = 0 if _is_same_id(before.job, after.job) else DAY
-    old, new = (_Reading(run, slack) for run in (before, after))
-    for reading, entries in zip(
-        (old, new), _read_each(store, old.first(), new.first()), strict=True
-    ):
-        reading.learn(entries)
+    both = old, new = _RunReader(before, after.job), _RunReader(after, before.job)
+    for reader, entries in zip(both, _read_each(store, old.first(), new.first()), strict=True):
+        reader.learn(entries)
     unseen = [each for key, each in after.warnings.items() if key not in before.warnings]
     *installs, earlier = _read_each(store, old.installs(), new.installs(), old.look_up(unseen))
-    for reading, entries in zip((old, new), installs, strict=True):
-        reading.run.packages = packages.read(reading.run.job, reading.env_hashes, entries)
+    for reader, entries in zip(both, installs, strict=True):
+        reader.run.packages = packages.read(reader.run.job, reader.env_hashes, entries)
     before.warnings |= warning_lines.distinct(before.job, earlier)
 
 
-class _Reading:
-    """The queries for one run."""
+class _RunReader:
+    """The queries for one of the two runs."""
 
-    def __init__(self, run: Run, slack: int) -> None:
-        self.run, self.env_hashes = run, run.job.env_hashes
+    def __init__(self, run: Run, other: Job) -> None:
         job = run.job
+        self.run, self.env_hashes = run, job.env_hashes
+        self._has_own_session = bool(job.scope.session) and job.scope != other.scope
+        # Stamps read in the wrong zone are hours off. But only time tells an id's uses apart.
+        slack = 0 if _is_same_id(job, other) else DAY
         since, until = max((job.started or 0) - slack, 0), _just_after(job)
         self._own = tagged(job, Query(since=since, until=until and until + slack))
         self._warnings = replace(self._own, min_severity=WARN).where_any(_OUTPUT_FILES)
@@ -110,7 +109,7 @@ class _Reading:
         if self.run.job.failed_setups:
             failed = Query(text=versions.FAILED_WORDS, until=self._own.until, last=_MOST_SETUPS)
             yield from queries_of(self.run.job, failed.where(Attr.SOURCE, Source.RUNTIME_ENV))
-        for file, text in _OF_A_SESSION if self.run.job.scope.session else ():
+        for file, text in _OF_A_SESSION if self._has_own_session else ():
             yield replace(self._earlier, text=text, last=1).where(Attr.FILE, file)
 
     def learn(self, entries: list[Entry]) -> None:

@@ -138,6 +138,20 @@ def test_the_kinds_of_nodes_and_the_hosts_that_last_are_compared(yesterday, toda
     ]
 
 
+def test_rays_and_pythons_versions_are_compared(yesterday, today, why):
+    for cluster, ray, python in ((yesterday, "2.44.1", "3.11"), (today, "2.61.0", "3.12")):
+        said = {
+            "gcs_server.out": f"Ray cluster metadata ray_version={ray} ray_commit=daca7b2b",
+            "monitor.log": f"Starting monitor using ray installation: /lib/python{python}/ray.py",
+        }
+        for file, line in said.items():
+            cluster.add(0, line, log_source="system", log__file__name=file)
+    yesterday.run("good", 1, "SUCCEEDED")
+    today.run("bad", 20, "FAILED")
+
+    assert "Changed since good: Ray 2.44.1 → 2.61.0; Python 3.11 → 3.12\n" in why("bad").out
+
+
 def test_metadata_is_compared_key_by_key_where_it_is_known(today, why):
     today.run("unknown", 0, "SUCCEEDED", job_name="", job__entrypoint="")
     today.run("good", 20, "SUCCEEDED", job__metadata__commit="3f9c", job__metadata__pr="7")
@@ -295,7 +309,7 @@ def test_a_warning_before_a_flood_in_the_good_run_is_not_new(today, why, monkeyp
     (new,) = why("bad", "--json").json["changes"]["warnings"]
 
     assert (new["text"], new["count"]) == ("lr is 9", 2)
-    assert "last of this run's warnings" in why("good", "--against", "bad").out
+    assert "Not all warnings of this run" in why("good", "--against", "bad").out
 
 
 def test_an_id_that_was_deleted_and_used_again_is_compared_with_its_earlier_use(today, why):
