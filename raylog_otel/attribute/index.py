@@ -45,7 +45,8 @@ class Jobs:
             self._link(job_id, submission_id)
 
     def saw_user_work(self, job_id: str) -> None:
-        self._users[job_id] = None
+        if job_id not in self._users:
+            self._users[job_id] = None
 
     def saw_connect(self, time: int, submission_id: str) -> None:
         if (time, submission_id) not in self._connects.between(time, time):

@@ -77,14 +77,17 @@ class EvidenceReader:
             if named := files.WORKER_CORE.fullmatch(key):
                 index.notice_worker(named["worker_id"], "", int(named["pid"]))
             return bool(named)
+        worker_id, named_job, pid, _ = named.groups(NO_JOB)
+        if (worker := index.workers.get(worker_id)) and worker.is_recalled and worker.job_id:
+            return True  # Its other stream has the same markers.
         try:
             marked_job, actor, task = saved_markers(parser_state)
         except (ValueError, AttributeError):  # The state is damaged.
             return False
         if actor and _TELLING_ACTOR.search(actor):
             return False
-        job_id = (named["job_id"] or "").replace(NO_JOB, "") or marked_job.replace(NO_JOB, "")
-        worker = index.notice_worker(named["worker_id"], job_id, int(named["pid"]))
+        job_id = (marked_job if named_job == NO_JOB else named_job).replace(NO_JOB, "")
+        worker = index.notice_worker(worker_id, job_id, int(pid))
         if worker.name is None and (actor or task):
             worker.name, worker.is_recalled = intern(actor), True
         if worker.job_id and worker.is_recalled:

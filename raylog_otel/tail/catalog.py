@@ -205,7 +205,7 @@ class Catalog:
         return name in self.logs or name in self._inherited or key_of(name) in self._packed
 
     def pack(self, log: Log) -> None:
-        """For a log that is packable, settled, finished and saved."""
+        """For a log that is packable, settled and finished."""
         [file] = log.files
         del self.logs[log.name]
         self._log_at.pop(file.path, None)
@@ -215,8 +215,7 @@ class Catalog:
 
     def unpack(self, keys: Iterable[int]) -> None:
         """Each becomes a saved log whose path has just been found, or is missing."""
-        for key in filter(self._packed.__contains__, keys):
-            log = self._packed.pop(key)
+        for log in filter(None, map(self._packed.pop, keys)):
             [file] = log.files
             path, file.path = file.path, ""
             self.logs[log.name] = log

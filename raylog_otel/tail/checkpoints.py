@@ -22,6 +22,7 @@ from typing import Any, BinaryIO
 from raylog_otel.tail import disk, rows
 from raylog_otel.tail.discovery import PendingFolder
 from raylog_otel.tail.files import Log
+from raylog_otel.tail.packed import key_of
 
 VERSION = 1
 _NAME = "offsets.jsonl"
@@ -46,7 +47,7 @@ class Checkpoints:
         self._rows = self._forgotten = 0
         self._retry_at = -math.inf
         self._failure = ""
-        self.unwritten: set[Log] = set()  # Changed since saving began to fail.
+        self._unwritten: set[int] = set()  # Keys of the logs changed since saving began to fail.
         try:
             for missing in reversed(
                 [path for path in (folder, *folder.parents) if not path.exists()]
@@ -62,6 +63,9 @@ class Checkpoints:
 
     def load(self) -> dict[str, Log]:
         return {log.name: log for log in self.saved.logs()}
+
+    def is_written(self, log: Log) -> bool:
+        return key_of(log.name) not in self._unwritten
 
     def save(self, changed: Collection[Log], logs: Collection[Log], now: float) -> None:
         """A failure is only noted: shipping goes on, and a later save writes everything."""
@@ -89,8 +93,8 @@ class Checkpoints:
             os.close(self._lock)
 
     def _note_unwritten(self, changed: Collection[Log]) -> None:
-        self.unwritten.update(changed)
-        self.unwritten.difference_update([log for log in changed if not log.files])
+        self._unwritten.update(key_of(log.name) for log in changed)
+        self._unwritten.difference_update(key_of(log.name) for log in changed if not log.files)
 
     def _take_lock(self) -> None:
         # The folder itself is locked, which a full or read-only disk still allows.
@@ -128,7 +132,7 @@ class Checkpoints:
             draft.unlink()
             raise
         self._rows, self._forgotten, self._failure = len(logs) + len(self._packed), 0, ""
-        self.unwritten.clear()
+        self._unwritten.clear()
 
     def _fail(self, error: OSError) -> None:
         self._close_journal()
@@ -204,14 +208,14 @@ def _rows(lines: Iterable[bytes]) -> Iterator[bytes]:
 def _survey(lines: Iterable[bytes]) -> tuple["array[float]", int]:
     """For each row that counts, when its log was last written. And how many rows are damaged."""
     times, damaged = array("d"), 0
-    numbers: dict[int, int] = {}  # By the hash of the name, which takes less room.
+    numbers: dict[int, int] = {}  # By key, which takes less room than the name.
     for number, row in enumerate(_rows(lines)):
         try:
             name, time = rows.check(row)
         except (ValueError, TypeError):
             time, damaged = None, damaged + 1
         else:
-            if (earlier := numbers.get(key := hash(name))) is not None:
+            if (earlier := numbers.get(key := key_of(name))) is not None:
                 times[earlier] = _OUTDATED
             numbers[key] = number
         times.append(_OUTDATED if time is None else time)

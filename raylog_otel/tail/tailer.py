@@ -132,7 +132,8 @@ class Tailer:
 
     def is_delivered(self, log: Log) -> bool:
         """Whether all of it is acknowledged, none was rejected, and a restart would know that."""
-        return self._is_finished(log) and not log.rejected
+        is_saved = self._checkpoints is not None and self._checkpoints.is_written(log)
+        return is_saved and self._is_finished(log) and not log.rejected
 
     def delete(self, names: Sequence[str], folder: str) -> list[File]:
         """Deletes the files of all these logs or of none, as `delete_unused` does."""
@@ -222,9 +223,8 @@ class Tailer:
         return losses
 
     def _is_finished(self, log: Log) -> bool:
-        is_saved = self._checkpoints is not None and log not in self._checkpoints.unwritten
         is_pending = log.unsent or log in self._tracker.unsaved
-        return is_saved and not is_pending and self._catalog.is_settled(log)
+        return not is_pending and self._catalog.is_settled(log)
 
     def _pack(self, logs: Iterable[Log]) -> None:
         """Those that are dormant, and have nothing left to do."""

@@ -1,5 +1,6 @@
 """Very many files: those that are finished, or that wait in a backlog, are kept packed."""
 
+import errno
 import os
 import shutil
 import time
@@ -13,7 +14,7 @@ from raylog_otel.config import Settings
 from raylog_otel.evidence import reader
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.pipeline import Pipeline
-from raylog_otel.tail import disk, polling
+from raylog_otel.tail import checkpoints, disk, polling
 from tests.support.cleaning import DEAD_PID, CleaningRig
 from tests.support.many_files import pack_early, whole_logs
 from tests.support.shipping import Rig, real_pipeline, rotate
@@ -186,6 +187,23 @@ def test_packed_files_are_deleted_unless_a_record_was_rejected(tmp_path):
         assert (os.listdir(rig.logs), rig.shipper.progress().files) == ([name(3)], 1)
         rig.stop()
     assert (rig.bodies(), rig.losses) == ([], [])
+
+
+def test_with_a_full_disk_logs_are_packed_and_are_deleted_only_once_saved(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    rig = CleaningRig(tmp_path, after_s=20)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "_write", full)
+        paths = finish(rig)
+        rig.run(40)
+    assert all(map(Path.exists, paths))
+    rig.run(6)
+    rig.kill()
+    rig.start().run(40)
+    rig.stop()
+    assert (rig.bodies(), os.listdir(rig.logs)) == ([], [])
 
 
 @pytest.mark.parametrize(
