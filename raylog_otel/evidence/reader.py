@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from sys import intern
 
 from raylog_otel.attribute import ownership_facts
+from raylog_otel.attribute.bounded import Recent
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.attribute.ownership_facts import Excerpt
 from raylog_otel.evidence.driver_process import submission_of_driver
@@ -30,7 +31,7 @@ _HEAD_BYTES = 8 * 1024
 _FOLLOWED_BYTES = 32 * 1024 * 1024  # The end of a system log, or the start of a driver's.
 _WARM_S = 900  # A file that has been quiet for longer is looked at again when it is shipped.
 _HEAD_ONLY = (Kind.WORKER, Kind.CORE, Kind.SUPERVISOR, Kind.TPU, Kind.TRAIN)
-
+_MOST_UNNAMED = 2000  # Of workers' files that lack a marker, the latest are looked at again.
 # The first lines of actors with these words in their names tell of other processes and jobs.
 _TELLING_ACTOR = re.compile(
     "|".join((*libraries.SERVE_ACTORS, messages.SUPERVISOR_ACTOR, "Trainer"))
@@ -56,6 +57,7 @@ class EvidenceReader:
         self._live = live
         self._replicas = Replicas(index, live=live)
         self._cursors: dict[str, _Cursor] = {}
+        self._unnamed: Recent[str, _Cursor] = Recent(_MOST_UNNAMED)
         # Each rotation gives every part a new path, under which it need not be read again.
         self._heads_read: deque[tuple[str, int, int, int]] = deque(maxlen=128)
 
@@ -68,7 +70,7 @@ class EvidenceReader:
             if not _is_head_only(log):
                 self._cursors.setdefault(path, _Cursor(log))
             elif not self._is_settled(log) and self._read(path, cursor := _Cursor(log)):
-                self._cursors[path] = cursor
+                (self._unnamed if log.kind is Kind.WORKER else self._cursors)[path] = cursor
 
     def recall(self, key: str, parser_state: str) -> bool:
         """Takes what a worker's file shows from the saved state of its log. False if it cannot."""
@@ -129,9 +131,10 @@ class EvidenceReader:
 
     def _catch_up(self) -> None:
         # Rotated parts sort oldest first, and an install's lines must be read in order.
-        for path in sorted(self._cursors, key=lambda path: (len(path), path), reverse=True):
-            if not self._read(path, self._cursors[path]):
-                del self._cursors[path]
+        for cursors in self._unnamed, self._cursors:
+            for path in sorted(cursors, key=lambda path: (len(path), path), reverse=True):
+                if not self._read(path, cursors[path]):
+                    del cursors[path]
 
     def _find_node(self, log: LogInfo) -> None:
         """Looks up which node a worker's file is from, in the worker's core log."""

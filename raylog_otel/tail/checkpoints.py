@@ -233,11 +233,15 @@ def inherit(
             homes.add(disk.call(path, os.stat, path).st_ino)
         except OSError as error:
             are_all_known &= not isinstance(error, disk.NotAnswering)
+
+    def is_unwatched(row: bytes) -> bool:
+        name, *_, (_, home, *_) = rows.parse(row)
+        return home not in homes and (are_all_known or not isabs(name))
+
     furthest: dict[str, Log] = {}
     for folder in offset_folders:
-        for log in SavedLogs(folder).logs():
-            if log.files[-1].home in homes or (isabs(log.name) and not are_all_known):
-                furthest[log.name] = max(furthest.get(log.name, log), log, key=how_far)
+        for log in SavedLogs(folder).logs(divert=is_unwatched):
+            furthest[log.name] = max(furthest.get(log.name, log), log, key=how_far)
     return furthest
 
 

@@ -105,7 +105,7 @@ class Packing:
         self._expected = 0
         if self._newest:
             room = polling.MOST_IDLE - len(self._catalog.unfinished)
-            self._catalog.unpack([key for _, key in heapq.nlargest(room, self._newest)])
+            self._catalog.unpack([key for _, key in heapq.nlargest(room, self._newest)][::-1])
             self._newest.clear()
 
     def admit(self, count: int) -> None:

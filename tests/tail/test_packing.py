@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from raylog_otel.config import Settings
+from raylog_otel.emitter.shipping import cleanup
 from raylog_otel.evidence import reader
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.pipeline import Pipeline
@@ -176,14 +177,17 @@ def test_an_outage_unpacks_no_backlog_and_a_file_deleted_meanwhile_is_reported(r
     assert (len(rig.bodies()), [loss[:2] for loss in rig.losses]) == (9, [(name(1), size)])
 
 
-def test_packed_files_are_deleted_unless_a_record_was_rejected(tmp_path):
+def test_packed_files_are_deleted_unless_a_record_was_rejected(tmp_path, monkeypatch):
+    monkeypatch.setattr(cleanup, "_FILES_A_SWEEP", 4)
     rig = CleaningRig(tmp_path, after_s=20)
     finish(rig)
     rig.stop()
     saved = rig.offsets / "offsets.jsonl"
     saved.write_text(saved.read_text().replace(f'["{name(3)}', f'{{"rejected":true}}\n["{name(3)}'))
-    for _ in range(2):
-        rig.start().run(40)
+    for count in 10, 1:
+        rig.start().run(19)
+        assert len(os.listdir(rig.logs)) == count
+        rig.run(60)
         assert (os.listdir(rig.logs), rig.shipper.progress().files) == ([name(3)], 1)
         rig.stop()
     assert (rig.bodies(), rig.losses) == ([], [])

@@ -4,21 +4,33 @@ import json
 import math
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind
 from raylog_otel.schema import Source
-from raylog_otel.tail.files import File, Log
+from raylog_otel.tail.files import File
 from raylog_otel.tail.tailer import Tailer
 
 VERSION = 1
 _USER_JOBS = "user-jobs.json"
 _LONGEST_PAUSE_S = 60.0
 _WORKERS_A_ROUND = 200
+_FILES_A_SWEEP = 25_000  # With more, workers take turns, since a sweep holds all their names.
 _KINDS = (Kind.WORKER, Kind.CORE, Kind.TRAIN)
+
+
+@dataclass(slots=True)
+class _WorkerLogs:
+    names: list[str] = field(default_factory=list)
+    size: int = 0
+    pid: int = 0
+    job_id: str = ""
+    is_delivered: bool = True
 
 
 class Cleanup:
@@ -35,7 +47,9 @@ class Cleanup:
         self._tailer, self._index, self._after_s = tailer, index, after_s
         self._folder, self._offsets = os.path.realpath(session_dir), offsets
         self._user_jobs = _saved_user_jobs(offsets)
-        self._finished: dict[str, tuple[float, int]] = {}  # By worker: since when, and its bytes.
+        # By the hash of a worker's id: since when it is finished, and its bytes.
+        self._finished: dict[int, tuple[float, int]] = {}
+        self._sweeps = 0
         self._due: list[list[str]] = []
         self._earlier: dict[File, int] = {}  # Sizes that must be acknowledged first.
         self._next_sweep = -math.inf
@@ -51,30 +65,27 @@ class Cleanup:
         return [file for names in batch for file in self._tailer.delete(names, self._folder)]
 
     def _sweep(self, now: float) -> None:
-        by_worker: dict[str, list[Log]] = defaultdict(list)
-        pids, jobs = {}, {}
-        for log in self._tailer.logs:
-            info = files.describe(log.name)
-            if log.files and info.kind in _KINDS and info.source == Source.WORKER:
-                by_worker[info.worker_id].append(log)
-                if info.pid:
-                    pids[info.worker_id] = info.pid
-                known = self._index.workers.get(info.worker_id)
-                jobs[info.worker_id] = known.job_id if known else info.job_id
-        self._save_user_jobs(set(filter(self._index.jobs.is_users, set(jobs.values()))))
-        finished, replica_starts = {}, self._replica_starts()
-        for worker_id, pid in pids.items():
-            logs, job_id = by_worker[worker_id], jobs[worker_id]
-            if not all(map(self._tailer.is_delivered, logs)) or os.path.exists(f"/proc/{pid}"):
+        self._sweeps, turns = self._sweeps + 1, 1 + self._tailer.files // _FILES_A_SWEEP
+
+        def has_turn(key: int) -> bool:
+            return (key + self._sweeps) % turns == 0
+
+        workers = self._workers(has_turn)
+        job_ids = {worker.job_id for worker in workers.values()}
+        self._save_user_jobs(set(filter(self._index.jobs.is_users, job_ids)))
+        before = {key: self._finished.pop(key) for key in list(filter(has_turn, self._finished))}
+        replica_starts = self._replica_starts()
+        for worker_id, worker in workers.items():
+            if not (worker.pid and worker.is_delivered) or os.path.exists(f"/proc/{worker.pid}"):
                 continue
-            size = sum(file.size for log in logs for file in log.files)
-            since, size_then = self._finished.get(worker_id, (now, size))
-            finished[worker_id] = (since := since if size == size_then else now), size
+            since, size = before.get(hash(worker_id), (now, worker.size))
+            since = since if size == worker.size else now
+            self._finished[hash(worker_id)] = since, worker.size
+            job_id = worker.job_id
             is_saved = job_id in self._user_jobs or not self._index.jobs.is_users(job_id)
             is_due = now - since >= self._after_s and is_saved
             if is_due and not self._is_evidence_for_serve(worker_id, replica_starts):
-                self._due.append([log.name for log in logs])
-        self._finished = finished
+                self._due.append(worker.names)
         if self._due:
             behind = self._tailer.unfinished | self._tailer.unsettled
             self._earlier = {
@@ -83,6 +94,20 @@ class Cleanup:
                 if not os.path.isabs(log.name)  # An included file gets no tag from a worker.
                 for file in log.files
             }
+
+    def _workers(self, has_turn: Callable[[int], bool]) -> dict[str, _WorkerLogs]:
+        workers: dict[str, _WorkerLogs] = defaultdict(_WorkerLogs)
+        for log in self._tailer.logs:
+            info = files.describe(log.name)
+            is_workers = log.files and info.kind in _KINDS and info.source == Source.WORKER
+            if is_workers and has_turn(hash(info.worker_id)):
+                worker, known = workers[info.worker_id], self._index.workers.get(info.worker_id)
+                worker.names.append(log.name)
+                worker.size += sum(file.size for file in log.files)
+                worker.pid = worker.pid or info.pid
+                worker.job_id = known.job_id if known else info.job_id
+                worker.is_delivered &= self._tailer.is_delivered(log)
+        return workers
 
     def _is_earlier_acknowledged(self) -> bool:
         while self._earlier:
