@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="raylog-otel",
-        description="Ships a Ray node's logs over OTLP, tagged with job, node and TPU worker.",
+        description="Ships a Ray cluster's logs over OTLP, and says why its jobs fail.",
         epilog="On a cluster, set RAY_START_HOOK=raylog_otel.start_hook for `ray start`.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
@@ -44,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = _load(name)
             module.add_arguments(command)
             command.set_defaults(command=module.run)
-    args = parser.parse_args(words or ["--help"])
+    # The command's own parser, so that a wrong flag gets the usage that lists the right ones.
+    chosen = commands.choices.get(words[0]) if words else None
+    args = chosen.parse_args(words[1:]) if chosen else parser.parse_args(words or ["--help"])
     try:
         code: int = args.command(args)
         sys.stdout.flush()

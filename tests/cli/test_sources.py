@@ -243,3 +243,11 @@ def test_no_secret_is_printed(capture, cli):
     printed = cli("logs", "--json", *folders(capture)).out
     assert "with-secrets" in printed
     assert not [secret for secret in truth_of(capture)["secrets"] if secret in printed]
+
+
+def test_a_wrong_flag_gets_the_usage_of_its_command(cli):
+    refused = cli("logs", "--name", "etl")
+
+    assert refused.code == 2
+    assert "usage: raylog-otel logs" in refused.err
+    assert "--grep" in refused.err
