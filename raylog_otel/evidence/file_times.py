@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raylog_otel.knowledge import files
 from raylog_otel.knowledge.files import Kind, LogInfo
-from raylog_otel.node.node_files import first_stamp, last_stamp
+from raylog_otel.node.node_files import STAMP_TO_WRITE, first_stamp, last_stamp, last_writes
 from raylog_otel.parse.timestamps import Zone
 from raylog_otel.records import SECOND, Chunk, Mark
 from raylog_otel.tail import disk
@@ -24,9 +24,8 @@ class FileTimes:
 
     def __init__(self, logs_dir: Path, zone: Zone, *, live: bool) -> None:
         self._logs_dir, self._zone = logs_dir, zone
-        raylet = logs_dir / files.raylet_log(0)
-        self._end = 0 if live else last_stamp(raylet, zone)
-        self._are_lost = bool(self._end) and raylet.stat().st_mtime_ns > self._end + 10 * SECOND
+        self._end, written = (0, 0) if live else next(last_writes(logs_dir, zone), (0, 0))
+        self._are_lost = written > self._end + STAMP_TO_WRITE
 
     def start(self, log: LogInfo, written: int) -> int:
         """When a file that was there at `written` began, or 0. A copy is born after its lines."""

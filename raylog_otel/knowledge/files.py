@@ -12,6 +12,8 @@ NO_JOB = "ffffffff"  # In the file names of a worker that was started before it 
 TPU_FOLDER = "tpu_logs/"
 OLD_FOLDER = "old/"  # Where the log monitor moves the output of dead workers.
 GCS_LOG = "gcs_server.out"  # Only a head has one.
+# Every write to these has a stamp. Those that are written longest come first.
+STAMPED_LOGS = ("raylet.out", "raylet.*.out", GCS_LOG, "python-core-*.log")
 JOB_EVENTS = "events/event_JOBS.log"
 AUTOSCALER_LOGS = ("monitor.log", "events/event_AUTOSCALER.log")
 DATA_LOG = "ray-data/ray-data.log"  # Repeats each dataset's own file.

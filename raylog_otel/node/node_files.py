@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta, timezone
@@ -19,6 +20,7 @@ from raylog_otel.schema import Tag
 
 # A raylet names itself, and dumps its state for the first time, well within this many bytes.
 HEAD_BYTES = 128 * 1024
+STAMP_TO_WRITE = 10 * SECOND  # The longest that Ray holds a line in a buffer.
 
 _SHUTDOWN_BYTES = 4 * 1024 * 1024  # A raylet that shuts down goes on to log each worker's end.
 _QUARTER_HOUR_S, _WIDEST_ZONE_S = 900, 14 * 3600
@@ -98,6 +100,13 @@ def first_stamp(path: Path, zone: Zone) -> int:
 def last_stamp(path: Path, zone: Zone) -> int:
     found = list(messages.ANY_LINE.finditer(_read(path, 64 * 1024, from_end=True)))
     return _time(found[-1], zone) if found else 0
+
+
+def last_writes(logs_dir: Path, zone: Zone) -> Iterator[tuple[int, int]]:
+    """The last stamp and the file's time of each log in which every write has a stamp."""
+    for path in itertools.chain.from_iterable(map(logs_dir.glob, files.STAMPED_LOGS)):
+        if stamp := last_stamp(path, zone):
+            yield stamp, path.stat().st_mtime_ns
 
 
 def _describe(number: int, oldest_first: list[Path], dumps: list[Path], zone: Zone) -> Node:

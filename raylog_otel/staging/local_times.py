@@ -11,8 +11,6 @@ from raylog_otel.node import node_files
 from raylog_otel.records import SECOND
 
 _QUARTER_HOUR, _WIDEST_GAP = 900 * SECOND, 26 * 3600 * SECOND  # Between any two zones.
-_SLACK = 10 * SECOND
-_WITNESSES = ("raylet*.out", "gcs_server.out", "python-core-*.log")  # Each write has a stamp.
 _MOST_WITNESSES = 20
 
 
@@ -23,17 +21,12 @@ def move_to_their_zone(logs_dir: Path, paths: Iterable[Path]) -> None:
     of quarter hours. If they are not, the times were lost before the packing. They are then moved
     past the logs' end, by which `FileTimes` knows not to believe them.
     """
-    zone = node_files.zone_of(logs_dir.parent)
-    witnesses = itertools.chain.from_iterable(map(logs_dir.glob, _WITNESSES))
-    gaps = [
-        path.stat().st_mtime_ns - stamp
-        for path in itertools.islice(witnesses, _MOST_WITNESSES)
-        if (stamp := node_files.last_stamp(path, zone))
-    ]
+    writes = node_files.last_writes(logs_dir, node_files.zone_of(logs_dir.parent))
+    gaps = [written - stamp for stamp, written in itertools.islice(writes, _MOST_WITNESSES)]
     if not gaps:
         return
     gap = statistics.mode(round(g / _QUARTER_HOUR) * _QUARTER_HOUR for g in gaps)
-    votes = sum(abs(each - gap) <= _SLACK for each in gaps)
+    votes = sum(abs(each - gap) <= node_files.STAMP_TO_WRITE for each in gaps)
     shift = -gap if votes * 2 > len(gaps) and abs(gap) <= _WIDEST_GAP else _WIDEST_GAP
     for path in paths:
         mtime_ns = min(path.stat().st_mtime_ns + shift, time.time_ns())

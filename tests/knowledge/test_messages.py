@@ -2,8 +2,10 @@
 
 # ruff: noqa: E501
 
+import os
 import re
 import shutil
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,6 +95,8 @@ def test_why_names_the_victim_and_the_largest_processes(cli, tmp_path, kill, sou
     folder = shutil.copytree(FOLDERS / f"ray-{kill.release}", tmp_path / "session")
     if source != "raylet.out":
         (folder / "logs" / "raylet.out").unlink()
+    for path in folder.rglob("*"):
+        os.utime(path, (time.time() + 3 * 86400,) * 2)  # Copied days after the job.
 
     told = cli("why", kill.submission, "--json", "--session-dir", folder).json
 
