@@ -36,6 +36,7 @@ _ZIP_ENCRYPTED = 1
 _NTFS_EPOCH_S = 11_644_473_600  # From 1601 to 1970.
 _BAD_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, struct.error)
+_DAMAGED = "it is damaged; copy or pack it again"
 _CUT_SHORT = "it is cut short; copy or pack it again"
 
 
@@ -95,8 +96,10 @@ def _explained() -> Iterator[None]:
     except NotImplementedError:
         raise Unusable(f"it uses a rare kind of zip compression; {UNPACK_IT}") from None
     except (*_DAMAGE, ValueError, OverflowError, RecursionError):
-        raise Unusable("it is damaged; copy or pack it again") from None
+        raise Unusable(_DAMAGED) from None
     except OSError as error:
+        if error.errno == errno.EINVAL:  # zipfile seeks to whatever offset the file states.
+            raise Unusable(_DAMAGED) from None
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise TooLarge("there is no room to unpack it; set TMPDIR to a larger disk") from None
         raise

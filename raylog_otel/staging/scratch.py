@@ -13,6 +13,7 @@ from types import FrameType
 from raylog_otel.launch.link import stop_signals
 from raylog_otel.staging.unread import Unusable
 
+SCRATCH_PREFIX = "raylog-otel-unpacked-"
 GIB = 1024**3
 MOST_BYTES, MOST_ENTRIES = 4 * GIB, 100_000
 UNPACK_IT = "unpack it yourself, and name the folder"
@@ -61,7 +62,7 @@ class Scratch(ExitStack):
 
     def _make_root(self) -> Path:
         self.enter_context(_on_stop_signals(lambda number, _: sys.exit(128 + number)))
-        root = Path(tempfile.mkdtemp(prefix="raylog-otel-unpacked-")).resolve()
+        root = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
         self.callback(_remove, root)
         self._room = shutil.disk_usage(root).free // 2
         return root

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from raylog_otel.knowledge import files, layouts, libraries
 from raylog_otel.node.sessions import LATEST
-from raylog_otel.node.state import DEFAULT_NAME
+from raylog_otel.node.state import DEFAULT_NAME, StateFolder
 from raylog_otel.staging import archives
-from raylog_otel.staging.scratch import UNPACK_IT, Scratch, TooLarge
+from raylog_otel.staging.scratch import SCRATCH_PREFIX, UNPACK_IT, Scratch, TooLarge
 from raylog_otel.staging.unread import Unread, Unusable
 
 MOST_DEPTH, MOST_FOLDERS, MOST_NESTING = 12, 50_000, 4
@@ -45,9 +45,8 @@ class Search:
 
     def __init__(self, scratch: Scratch, unread: Unread) -> None:
         self._scratch, self._unread = scratch, unread
-        self._seen: set[tuple[int, int]] = (
-            set()
-        )  # Links may lead to a folder twice, or in a circle.
+        # Links may lead to a folder twice, or in a circle.
+        self._seen: set[tuple[int, int]] = set()
 
     def of(self, given: Path) -> list[NodeLogs]:
         place = Place(given, given)
@@ -142,7 +141,11 @@ def _is_passed_over(entry: os.DirEntry[str], neighbours: list[os.DirEntry[str]])
         # In a copy it may even lead to this machine's session, so it is only a last resort.
         has_sessions = any(files.SESSION_NAME.fullmatch(each.name) for each in neighbours)
         return has_sessions or entry.name != LATEST
-    if entry.name in (DEFAULT_NAME, libraries.ARTIFACTS):
+    if entry.name == DEFAULT_NAME:
+        return os.path.isdir(StateFolder(Path(entry).parent).offsets)
+    if entry.name.startswith(SCRATCH_PREFIX):  # The search may come to TMPDIR.
+        return True
+    if entry.name == libraries.ARTIFACTS:
         return any(each.name == "logs" for each in neighbours)
     return bool(layouts.MAC_METADATA.fullmatch(entry.name) or layouts.BULK.fullmatch(entry.name))
 

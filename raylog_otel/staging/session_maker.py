@@ -17,6 +17,10 @@ from raylog_otel.staging.scratch import Scratch, TooLarge
 from raylog_otel.staging.search import NodeLogs, Place
 from raylog_otel.staging.unread import Unread, Unusable
 
+_STILL_WRITTEN = "gzipped, in a folder that is followed or that Ray still writes to; name a copy"
+_OTHER_COMPRESSION = "compressed, and not a gzipped log; if it is a log, unpack it yourself"
+_NAME_TAKEN = "another file has its name without .gz; unzip it under a higher number"
+
 
 @dataclass(frozen=True, slots=True)
 class Session:
@@ -29,12 +33,12 @@ class Session:
 
 
 def log_files(logs_dir: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All but folders, each with its path under logs/."""
+    """All but the folders that can be listed, each with its path under logs/."""
     entries: list[os.DirEntry[str]] = []
-    with suppress(OSError), os.scandir(logs_dir) as listing:  # Its reader names what is unreadable.
+    with suppress(OSError), os.scandir(logs_dir) as listing:
         entries = list(listing)
     for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
+        if entry.is_dir(follow_symlinks=False) and os.access(entry, os.R_OK | os.X_OK):
             yield from log_files(Path(entry), f"{prefix}{entry.name}/")
         elif not layouts.MAC_METADATA.fullmatch(entry.name):
             yield prefix + entry.name, entry
@@ -62,12 +66,20 @@ class SessionMaker:
         if is_ordinary and not gzipped:
             return Session(origin, replace(settings, session_dir=origin), origin)
 
+        folder = self._temporary_folder(node, gzipped)
+        if is_ordinary and not (folder / "logs" / files.TPU_FOLDER).is_dir():
+            settings = replace(settings, tpu_log_dir=sessions.tpu_dir(origin, settings, None))
+        settings = replace(settings, session_dir=folder, state_dir=None, is_copy=True)
+        return Session(folder, settings, origin, may_hold_state=is_ordinary)
+
+    def _temporary_folder(self, node: NodeLogs, gzipped: list[str]) -> Path:
+        logs, above = node.logs, node.session_dir
         # The name tells the session, and a job of `exec`.
         folder = self._scratch.new_folder() / (above.resolve().name if above else "session")
         (folder / state.DEFAULT_NAME).mkdir(parents=True)
         if above:
             _link_other_files(above, folder)
-        if gzipped and not is_unpacked:
+        if gzipped and not self._scratch.holds(logs.path):
             self._copy(logs, folder / "logs")
         else:
             (folder / "logs").symlink_to(logs.path)
@@ -76,10 +88,7 @@ class SessionMaker:
             local_times.move_to_their_zone(folder / "logs", paths)
         for key in gzipped:
             self._gunzip(logs / key, folder / "logs" / key[: -len(".gz")])
-        if is_ordinary and not (folder / "logs" / files.TPU_FOLDER).is_dir():
-            settings = replace(settings, tpu_log_dir=sessions.tpu_dir(origin, settings, None))
-        settings = replace(settings, session_dir=folder, state_dir=None, is_copy=True)
-        return Session(folder, settings, origin, may_hold_state=is_ordinary)
+        return folder
 
     def _gzipped_logs(self, logs: Place) -> list[str]:
         """Names whatever else is compressed."""
@@ -104,6 +113,8 @@ class SessionMaker:
                 if entry.is_file(follow_symlinks=False):
                     self._scratch.allow_writing(entry.stat().st_size)
                     shutil.copy2(entry, target / key)
+                elif not entry.is_symlink():
+                    self._unread.skip(logs.shown / key, "neither a file nor a readable folder")
                 elif not Path(os.path.realpath(entry)).is_relative_to(logs.path.resolve()):
                     self._unread.skip(logs.shown / key, "a link that leads outside its folder")
             except TooLarge as error:
@@ -124,11 +135,6 @@ class SessionMaker:
             raise SettingError(f"cannot read {source.shown}: {error}") from None
         except (OSError, Unusable) as error:
             self._unread.fail(source.shown, error)
-
-
-_STILL_WRITTEN = "gzipped, in a folder that is followed or that Ray still writes to; name a copy"
-_OTHER_COMPRESSION = "compressed, and not a gzipped log; if it is a log, unpack it yourself"
-_NAME_TAKEN = "another file has its name without .gz; unzip it under a higher number"
 
 
 def _link_other_files(session_dir: Path, folder: Path) -> None:

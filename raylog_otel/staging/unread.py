@@ -31,18 +31,18 @@ class Unread:
         return next((reason for reason, paths in self._paths.items() if path in paths), "")
 
     def lines(self) -> list[str]:
-        lines = [f"did not read {_listed(paths)}: {why}" for why, paths in self._paths.items()]
+        lines = [f"did not read {listed(paths)}: {why}" for why, paths in self._paths.items()]
         if rest := [path for paths in list(self._paths.values())[_MOST_LINES:] for path in paths]:
-            lines[_MOST_LINES:] = [f"did not read {_listed(rest)}, for other reasons"]
+            lines[_MOST_LINES:] = [f"did not read {listed(rest)}, for other reasons"]
         return lines
 
     def notices(self) -> list[str]:
         """Worth saying, though they leave no gap in the answer."""
         reason = "all of it is in another copy of that node's logs"
-        return [f"passed over {_listed(self.repeats)}: {reason}"] if self.repeats else []
+        return [f"passed over {listed(self.repeats)}: {reason}"] if self.repeats else []
 
 
-def _listed(paths: list[Path]) -> str:
+def listed(paths: list[Path]) -> str:
     names = ", ".join(str(path)[:500] for path in paths[:_MOST_NAMES])
     more = f" and {len(paths) - _MOST_NAMES:,} more" if paths[_MOST_NAMES:] else ""
     # A file's name need not be text, but JSON must be.

@@ -129,6 +129,7 @@ def with_zip_field(data, offset, value):
         ("tar", lambda data: flipped(data, data.rindex(b"ustar")), "it is damaged"),
         ("zip", lambda data: data[:-30], "it is cut short"),
         ("zip", lambda data: flipped(data, data.index(b"PK\x01\x02") - 5), "it is damaged"),
+        ("zip", lambda data: flipped(data, len(data) - 3), "it is damaged"),
         ("zip", lambda data: with_zip_field(data, 8, 1), "it is encrypted; unpack it yourself"),
         ("zip", lambda data: with_zip_field(data, 10, 9), "zip compression; unpack it yourself"),
     ],

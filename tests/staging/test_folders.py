@@ -103,6 +103,7 @@ def test_what_is_not_read_is_named_in_a_few_lines(cluster, scene, cli):
     (logs / os.fsdecode(b"\xff.log.1.gz")).write_bytes(gzip.compress(b"line 0\n" * 99)[:-9])
     (logs / "job-driver-a.log.gz").write_bytes(gzip.compress(b"another line\n"))
     (logs / "trace.json.gz").touch()
+    os.mkfifo(logs / "pipe.log")
     (logs / "elsewhere.log").symlink_to(cluster / "README.txt")
 
     result = cli("jobs", "--json", "--session-dir", cluster)
@@ -112,13 +113,15 @@ def test_what_is_not_read_is_named_in_a_few_lines(cluster, scene, cli):
         "worker-00000002-1.out and 497 more: not in a folder with one node's logs",
         "trace.json.gz: compressed, and not a gzipped log",
         "elsewhere.log: a link",
+        "pipe.log: neither a file",
         "job-driver-a.log.gz: another file has its name",
         ".log.1.gz: it is cut short",
     ]
     missing = result.json["missing"]
     assert len(result.json["jobs"]) == 2
     assert result.err.splitlines() == [f"raylog-otel: {line}" for line in missing]
-    assert [words in line for words, line in zip(expected, missing, strict=True)] == [True] * 6
+    assert len(missing) == len(expected)
+    assert [words for words in expected if words not in result.err] == []
 
 
 def test_a_log_kept_beside_its_gzipped_copy_is_read_once(cluster, scene, read):
@@ -161,6 +164,14 @@ def test_a_tpu_flag_goes_with_one_session(cluster, scene, cli, tmp_path):
 def test_the_search_says_where_it_ended(limit, value, cluster, read, monkeypatch):
     monkeypatch.setattr(search, limit, value)
     assert "name a folder nearer to the logs" in read(cluster).err
+
+
+def test_the_search_passes_over_what_it_has_unpacked(cluster, read, monkeypatch, tmp_path):
+    (tmp_path / "given" / "tmp").mkdir(parents=True)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "given" / "tmp"))
+    packing.tar(cluster, tmp_path / "given" / "a.tgz")
+    result = read(tmp_path / "given")
+    assert (result.bodies, result.err) == (BOTH, "")
 
 
 def test_another_programs_logs_are_not_taken_for_rays(read, tmp_path):

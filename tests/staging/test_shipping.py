@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from raylog_otel.node.state import FolderLock, StateFolder
 from tests.support import packing
 from tests.support.commands import raylog_otel, running_emitter
 from tests.support.receiver import Reply
@@ -65,6 +66,16 @@ def test_nothing_is_written_beside_renamed_logs_and_a_damaged_log_fails_the_run(
 
     assert (result.returncode, lines, packing.snapshot(cluster)) == (1, ["line 1"], before)
     assert f"did not read {logs}/raylet.out.1.gz: it is cut short" in result.stderr
+
+
+def test_a_folder_that_another_emitter_ships_holds_up_no_other(once, cluster, scene):
+    lock = FolderLock(StateFolder(scene.head.folder).offsets)
+    lock.folder.mkdir(parents=True)
+    lock.take()
+    result, lines = once(cluster)
+    lock.release()
+    assert (result.returncode, lines) == (1, ["line 2"])
+    assert f"another emitter is shipping {scene.head.folder}" in result.stderr
 
 
 def test_one_nodes_id_is_not_given_to_many(once, cluster):

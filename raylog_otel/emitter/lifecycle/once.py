@@ -16,6 +16,7 @@ from raylog_otel.node.node_files import zone_of
 from raylog_otel.staging.offsets import keep_offsets
 from raylog_otel.staging.session_maker import Session
 from raylog_otel.staging.sessions import Staged
+from raylog_otel.staging.unread import listed
 
 log = logging.getLogger(__name__)
 
@@ -29,50 +30,50 @@ _KEPT_S = {
 
 
 def ship(emitter: Emitter, found: Staged) -> int:
-    """One session folder after another, so that memory does not grow with their number."""
     for notice in found.unread.notices():
         log.info("%s", notice)
     for line in found.unread.lines():
         log.warning("%s", line)
-    meter, is_whole = _Meter(emitter), not found.unread.has_failures
-    unkept: list[Session] = []
-    files = unreadable = 0
-    progress, done = Progress(), True
-    for number, session in enumerate(found.sessions):
-        if not keep_offsets(session, emitter.settings.state_dir):
-            unkept.append(session)
-        meter.title = f"folder {number + 1} of {len(found.sessions)}: " * bool(found.sessions[1:])
-        try:
-            progress, done = _ship_session(emitter, session, meter)
-        except SettingError as refusal:
-            if len(found.sessions) == 1:
-                raise
-            log.error("%s", refusal)
-            is_whole = False
-            continue
-        files, unreadable = files + progress.files, unreadable + progress.unreadable
-        if not done:
-            _tell_unsent(emitter, progress, len(found.sessions) - number - 1, resumes=not unkept)
-            break
-    progress = replace(progress, files=files, unreadable=unreadable)
+    state_dir = emitter.settings.state_dir
+    if unkept := [each.origin for each in found.sessions if not keep_offsets(each, state_dir)]:
+        log.info(
+            "no offsets are saved for %s, so another run sends the same again; "
+            "give a --state-dir to keep them",
+            listed(unkept),
+        )
+    progress, done = _ship_in_turn(emitter, found.sessions, resumes=not unkept)
 
     _warn_of_age(progress)
-    if unkept:
-        log.info(
-            "no offsets were saved for %s%s, so another run sends the same again; "
-            "give a --state-dir to keep them",
-            unkept[0].origin,
-            f" and {len(unkept) - 1:,} more" * bool(unkept[1:]),
-        )
-    if done and files and not (progress.sent or progress.dropped or progress.rejected):
+    if done and progress.files and not (progress.sent or progress.dropped or progress.rejected):
         log.info("nothing is new since the last run; a fresh --state-dir sends everything again")
     # The console exporter's records have standard output to themselves.
     print(_count(progress), file=sys.stderr if emitter.export.exporter == "console" else sys.stdout)
-    return (
-        0
-        if done and is_whole and not (progress.rejected or progress.lost_bytes or unreadable)
-        else 1
-    )
+    has_lost = progress.rejected or progress.lost_bytes or progress.unreadable
+    return 0 if done and not (has_lost or found.unread.has_failures) else 1
+
+
+def _ship_in_turn(
+    emitter: Emitter, sessions: list[Session], *, resumes: bool
+) -> tuple[Progress, bool]:
+    """One folder is open at a time, so that memory does not grow with their number."""
+    meter, total, all_done = _Meter(emitter), Progress(), True
+    for number, session in enumerate(sessions, 1):
+        meter.title = f"folder {number} of {len(sessions)}: " if sessions[1:] else ""
+        try:
+            progress, done = _ship_session(emitter, session, meter)
+        except SettingError as refusal:
+            if len(sessions) == 1:
+                raise
+            log.error("%s", refusal)
+            all_done = False
+            continue
+        # The other counts run on from folder to folder.
+        files, unreadable = total.files + progress.files, total.unreadable + progress.unreadable
+        total = replace(progress, files=files, unreadable=unreadable)
+        if not done:
+            _tell_unsent(emitter, progress, len(sessions) - number, resumes=resumes)
+            return total, False
+    return total, all_done
 
 
 def _ship_session(emitter: Emitter, session: Session, meter: "_Meter") -> tuple[Progress, bool]:
