@@ -25,10 +25,12 @@ from h2.events import (
     StreamReset,
     TrailersReceived,
 )
+from h2.settings import SettingCodes
 
-TIMEOUT_S = 10  # To connect, and for each call.
+TIMEOUT_S = 10  # To connect, and for each piece of a reply: a busy emitter reads it slowly.
 _PREFIX = struct.Struct(">?I")  # Before a message: whether it is compressed, and its size.
-_RECEIVE_BYTES = 64 * 1024
+# Each wait on the socket can cost a turn at the GIL, so there should be few.
+_RECEIVE_BYTES, _WINDOW_BYTES = 256 * 1024, 1024 * 1024
 
 
 class Channel:
@@ -43,14 +45,15 @@ class Channel:
             ":authority": address,
             "content-type": "application/grpc",
             "te": "trailers",
-            "grpc-timeout": f"{TIMEOUT_S}S",
             **headers,
         }
         host, _, port = address.rpartition(":")
         self._socket = _connect(host.strip("[]"), int(port), tls)
         self._http = H2Connection(H2Configuration(header_encoding="latin-1"))
         self._http.initiate_connection()
-        self._deadline = 0.0
+        self._http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES})
+        self._http.increment_flow_control_window(_WINDOW_BYTES)
+        self._deadline, self._has_succeeded = 0.0, False
 
     def close(self) -> None:
         self._socket.close()
@@ -58,13 +61,15 @@ class Channel:
     @contextmanager
     def call(self, method: str, request: bytes) -> Iterator[IO[bytes]]:
         """Gives the reply's message as a file. Raises OSError, at the latest on leaving."""
-        self._deadline = time.monotonic() + TIMEOUT_S
+        self._deadline, self._has_succeeded = time.monotonic() + TIMEOUT_S, False
         pieces = self._exchange(method, _PREFIX.pack(False, len(request)) + request)
         reply = io.BufferedReader(_Joined(pieces))
         reply.read(_PREFIX.size)  # No compression was offered, and the stream ends with it.
         yield reply
         for _ in pieces:  # The status comes last.
             pass
+        if not self._has_succeeded:  # The file's reader has caught the error.
+            raise ConnectionError("the reply was cut off")
 
     def _exchange(self, method: str, unsent: bytes) -> Iterator[bytes]:
         http, stream = self._http, self._http.get_next_available_stream_id()
@@ -82,8 +87,10 @@ class Channel:
                 elif isinstance(event, DataReceived):
                     yield event.data
                     http.acknowledge_received_data(event.flow_controlled_length, stream)
+                    self._deadline = time.monotonic() + TIMEOUT_S
                 elif isinstance(event, StreamEnded | StreamReset):
                     if (code := status.get("grpc-status", "missing")) == "0":
+                        self._has_succeeded = True
                         return
                     said = unquote(status.get("grpc-message", "the call failed"))
                     raise ConnectionError(f"{said} (gRPC status {code})")

@@ -52,7 +52,7 @@ class _InertUnpickler(pickle.Unpickler):
 class _WithoutPayloads:
     """A checkpoint holds each deployment's code and arguments, which can be a model's weights.
 
-    The unpickler calls `readinto` only to fill a large `bytes`. Left unfilled, that takes no
+    The unpickler calls `readinto` only to fill a `bytes`. Left unfilled, a large one takes no
     resident memory.
     """
 

@@ -59,6 +59,15 @@ def test_a_refused_look_up_costs_only_the_tag_and_is_tried_again_ever_later(
     until(lambda: len(pretend_gcs.calls) == 2)
 
 
+def test_later_lines_get_their_tag_once_the_gcs_answers_again(session, pretend_gcs):
+    pretend_gcs.token = "another"
+    assert read_when_free(session.write(OUT, "text\n"), OUT)[0].ids == (JOB, None)
+    pretend_gcs.token = None
+    session.now += gcs.FIRST_PAUSE_S
+
+    until(lambda: read_when_free(session.write(OUT, "text\n"), OUT)[0].ids == (JOB, "job-2"))
+
+
 def test_a_gcs_that_hangs_holds_a_line_only_for_the_usual_wait(session, pretend_gcs):
     released = threading.Event()
     pretend_gcs.InternalKVKeys = lambda _: released.wait() and []

@@ -2,7 +2,8 @@
 
 import io
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -55,6 +56,14 @@ def test_the_token_comes_from_where_ray_looks(tmp_path, pretend_gcs, environ, to
     pretend_gcs.token, pretend_gcs.drivers = token, {"02000000": driver()}
 
     assert job_ids(pretend_gcs.address, HOME=str(tmp_path), **environ) == ["02000000"]
+
+
+def test_a_rotated_token_is_used_by_the_next_look_up(tmp_path, pretend_gcs):
+    for token in "first", "second":
+        (tmp_path / "named").write_text(token)
+        pretend_gcs.token = token
+
+        assert job_ids(pretend_gcs.address, RAY_AUTH_TOKEN_PATH="named") == []
 
 
 def test_no_token_is_sent_where_ray_sends_none(pretend_gcs):
@@ -118,6 +127,31 @@ def test_requests_and_replies_may_be_larger_than_http2s_windows(pretend_gcs):
 
     assert list(sizes) == [PREFIX + name for name in names]
     assert len(set(sizes.values())) == 1
+
+
+def test_a_reply_that_is_cut_off_is_an_error_even_if_its_reader_ignores_that(pretend_gcs):
+    pretend_gcs.checkpoint = bytes(8 << 20)
+
+    with (
+        closing(GcsClient(pretend_gcs.address, {})) as client,
+        pytest.raises(OSError, match="cut off"),
+        client.open_value("serve", "key") as value,
+    ):
+        pretend_gcs.stop()
+        with suppress(Exception):
+            value.read()
+
+
+def test_a_reply_may_take_long_while_it_keeps_coming(pretend_gcs, monkeypatch):
+    pretend_gcs.drivers = {f"{n:08x}": driver(notes="x" * 100_000) for n in range(20)}
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(grpc_channel, "time", clock)
+
+    with closing(GcsClient(pretend_gcs.address, {})) as client:
+        for _ in client.jobs():
+            clock.now += grpc_channel.TIMEOUT_S
+
+    assert clock.now == 20 * grpc_channel.TIMEOUT_S
 
 
 def test_a_failure_in_rays_own_status_is_an_error():

@@ -49,6 +49,9 @@ class PretendGcs(grpc.GenericRpcHandler):
         return self
 
     def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
         self._server.stop(None).wait()
 
     def node(self, **environ):
