@@ -110,6 +110,26 @@ def test_a_restart_opens_no_finished_file_and_counts_them_all(rig, monkeypatch):
     assert (opened, whole_logs(rig), rig.shipper.progress().files) == ([], set(), 10)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace(',"assumed":[],"notes_rejected":true', ""),
+        lambda text: text + '["worker-',
+        lambda text: text.replace('{\\"j', "{"),
+    ],
+    ids=["saved by the first release", "torn", "with a damaged parser state"],
+)
+def test_an_old_or_damaged_checkpoint_is_packed_too_and_repeats_nothing(rig, change):
+    finish(rig)
+    rig.stop()
+    saved = rig.offsets / "offsets.jsonl"
+    text = saved.read_text()
+    assert change(text) != text
+    saved.write_text(change(text))
+    rig.start().flush()
+    assert (whole_logs(rig), rig.bodies(), rig.shipper.progress().files) == (set(), [], 10)
+
+
 def test_the_files_that_were_written_last_stay_whole(rig, monkeypatch):
     monkeypatch.setattr(polling, "MOST_IDLE", 3)
     monkeypatch.setattr(polling, "_MOST_QUIET", 3)
