@@ -27,7 +27,7 @@ examples:
 
 exit codes: 0 listed, 2 a wrong setting, 3 the records cannot be read"""
 
-_MOST_NAMED = 3
+_MOST_NAMED, _LONGEST_NAME = 3, 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         elif period.jobs:
             print(*_lines(period, Terminal()), sep="\n")
         else:
-            terminal.notice("found no jobs")
+            terminal.notice(f"found no jobs{_since(period)}")
         sources.tell_gaps(store)
 
     troubles = Query().where(Attr.EVENT, Event.JOB_FAILED, Event.JOB_WAITING)
@@ -60,7 +60,7 @@ def as_json(period: Period, gaps: list[str]) -> dict[str, object]:
         "failed": sum(each.has_failed for each in period.jobs),
         "waiting": sum(each.has_waited for each in period.jobs),
         "groups": [_group_as_json(each, period) for each in period.groups],
-        "suspect_nodes": [_suspect_as_json(each, period) for each in period.suspects],
+        "suspect_nodes": list(map(suspect_as_json, period.suspects)),
         "silent": [sources.identity(each.job) for each in period.jobs if each.is_silent],
         "history": history if period.earlier else None,
         "missing": gaps,
@@ -89,9 +89,9 @@ def _group_as_json(group: FailureGroup, period: Period) -> dict[str, object]:
     }
 
 
-def _suspect_as_json(suspect: Suspect, period: Period) -> dict[str, object]:
+def suspect_as_json(suspect: Suspect) -> dict[str, object]:
     return {
-        "host": host_of(period.node(min(suspect.node_ids))) or None,
+        "host": suspect.host or None,
         "node_ids": sorted(suspect.node_ids),
         "failed_here": len(suspect.failed_here),
         "runs_here": len(suspect.here),
@@ -100,6 +100,15 @@ def _suspect_as_json(suspect: Suspect, period: Period) -> dict[str, object]:
         "fingerprints": sorted({each.diagnosis.fingerprint for each in suspect.failed_here}),
         "jobs": [each.job.name for each in suspect.failed_here],
     }
+
+
+def case_against(suspect: Suspect) -> str:
+    passed = len(suspect.elsewhere) - len(suspect.failed_elsewhere)
+    jobs = dict.fromkeys((e.job.given_name or e.job.entrypoint for e in suspect.here), 1)
+    return (
+        f"{len(suspect.failed_here):,} of {len(suspect.here):,} runs of {_listed(jobs)} failed "
+        f"on it. Elsewhere, {passed:,} of {len(suspect.elsewhere):,} succeeded."
+    )
 
 
 def _lines(period: Period, screen: Terminal) -> Iterator[str]:
@@ -122,8 +131,7 @@ def _lines(period: Period, screen: Terminal) -> Iterator[str]:
 def _heading(period: Period) -> str:
     failed = sum(each.has_failed for each in period.jobs)
     waited = sum(each.has_waited for each in period.jobs)
-    since = f" since {terminal.clock(period.since)}" if period.since else ""
-    jobs = counted(len(period.jobs), "job") + since
+    jobs = counted(len(period.jobs), "job") + _since(period)
     if not period.groups:
         return f"{jobs}: none failed, and none waits."
     outcomes = ", ".join(
@@ -134,17 +142,14 @@ def _heading(period: Period) -> str:
     return f"{jobs}: {outcomes}. {groups}."
 
 
+def _since(period: Period) -> str:
+    return f" since {terminal.clock(period.since)}" if period.since else ""
+
+
 def _suspect_lines(suspect: Suspect, period: Period, screen: Terminal) -> Iterator[str]:
-    node = period.node(min(suspect.node_ids))
-    is_one = len(suspect.node_ids) == 1
-    name, handle = (node.place, node.get(Tag.NODE_ID)[:12]) if is_one else (host_of(node),) * 2
-    passed = len(suspect.elsewhere) - len(suspect.failed_elsewhere)
-    names = _listed(dict.fromkeys((e.job.given_name or e.job.entrypoint for e in suspect.here), 1))
-    yield from screen.wrap(
-        f"Suspect node {name}: {len(suspect.failed_here):,} of {len(suspect.here):,} runs of "
-        f"{names} failed on it. Elsewhere, {passed:,} of {len(suspect.elsewhere):,} succeeded.",
-        f"{BOLD};{YELLOW}",
-    )
+    node_id, *others = suspect.node_ids
+    name, handle = (suspect.host,) * 2 if others else (period.node(node_id).place, node_id[:12])
+    yield from screen.wrap(f"Suspect node {name}: {case_against(suspect)}", f"{BOLD};{YELLOW}")
     yield screen.paint(f"  raylog-otel why --node {shlex.quote(handle)}", CYAN)
 
 
@@ -215,7 +220,10 @@ def _places(group: FailureGroup, period: Period) -> dict[str, int]:
 
 def _listed(counts: Mapping[str, int]) -> str:
     shows_counts = len(counts) > 1 and max(counts.values()) > 1
-    named = [f"{name} ({n:,})" if shows_counts else name for name, n in counts.items()]
+    named = [
+        terminal.shortened(name, _LONGEST_NAME) + f" ({count:,})" * shows_counts
+        for name, count in counts.items()
+    ]
     if len(named) > _MOST_NAMED + 1:
         return f"{', '.join(named[:_MOST_NAMED])} and {len(named) - _MOST_NAMED:,} more"
     return ", ".join(named)

@@ -6,11 +6,12 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from raylog_otel.cli import evidence, sources, terminal
+from raylog_otel.cli import evidence, failures, sources, terminal
 from raylog_otel.cli.terminal import BOLD, GREEN, RED, YELLOW, Terminal, counted
 from raylog_otel.diagnose.groups import DiagnosedJob
 from raylog_otel.diagnose.job import host_of
 from raylog_otel.diagnose.node_fate import Fate
+from raylog_otel.diagnose.suspects import Suspect
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.query import nodes
 from raylog_otel.query.nodes import NodeAnswer, NoSuchNode
@@ -65,6 +66,9 @@ def _lines(found: NodeAnswer, screen: Terminal) -> Iterator[str]:
     fate, node = found.fate, found.fate.records
     title = f"{'head ' * node.is_head}node {node.last.place} {fate.summary}"
     yield from screen.wrap(title, f"{BOLD};{_COLOURS.get(fate.state, YELLOW)}")
+    if found.suspect:
+        case = f"It is suspect: {failures.case_against(found.suspect)}"
+        yield from screen.wrap(case, f"{BOLD};{YELLOW}")
     if fate.evidence:
         yield ""
         yield from evidence.lines(fate.evidence, screen)
@@ -86,7 +90,7 @@ def _lines(found: NodeAnswer, screen: Terminal) -> Iterator[str]:
         yield ""
         yield from screen.wrap(_totals(found))
     yield f"\n{screen.paint('What to try', BOLD)}"
-    yield from (f"  - {screen.paint(each)}" for each in _advice(fate))
+    yield from (f"  - {screen.paint(each)}" for each in _advice(fate, found.suspect))
 
 
 def _jobs(heading: str, runs: Sequence[DiagnosedJob], screen: Terminal) -> Iterator[str]:
@@ -110,14 +114,19 @@ def _totals(found: NodeAnswer) -> str:
     return f"{counted(len(runs), 'job')} ran on it: {listed}.{none_hit}"
 
 
-def _advice(fate: Fate) -> list[str]:
+def _advice(fate: Fate, suspect: Suspect | None) -> list[str]:
+    own = suspect.failed_here[-1].diagnosis.failure.advice[:1] if suspect else ()
+    away = ["Keep jobs off this node until you know why they fail on it."] * bool(suspect)
     name = fate.records.node_id[:12] or host_of(fate.records.last)
-    return [*fate.advice, f"Its last lines: raylog-otel logs --node {shlex.quote(name)} --tail 200"]
+    lines = f"Its last lines: raylog-otel logs --node {shlex.quote(name)} --tail 200"
+    return list(dict.fromkeys([*away, *own, *fate.advice, lines]))
 
 
 def _as_json(found: NodeAnswer, gaps: list[str]) -> dict[str, object]:
     return {
         **_fate_as_json(found.fate),
+        "advice": _advice(found.fate, found.suspect),
+        "suspect": found.suspect and failures.suspect_as_json(found.suspect),
         "jobs": [_job_as_json(each) for each in found.hit],
         "other_jobs": [_job_as_json(each) for each in found.others],
         "earlier_nodes": list(map(_fate_as_json, found.earlier)),
@@ -134,7 +143,6 @@ def _fate_as_json(fate: Fate) -> dict[str, object]:
         "summary": fate.summary,
         **{key: rfc3339(time) if time else None for key, time in times.items()},
         "evidence": evidence.as_json(fate.evidence),
-        "advice": _advice(fate),
         "notes": fate.notes,
     }
 

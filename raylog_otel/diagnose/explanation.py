@@ -131,12 +131,11 @@ class Explainer:
             if is_wrapper and error.failure.cause == Cause.EXCEPTION and not error.failure.advice
             else error.failure
         )
-        diagnosis = Diagnosis(
-            failure,
-            summary,
-            fingerprint(failure.kind, f"{error.summary} {words}", error.frame),
-            [evidence_of(error)],
-        )
+        if failure.is_nodes_fault:
+            code = fingerprint(failure.kind)
+        else:
+            code = fingerprint(failure.kind, f"{error.summary} {words}", error.frame)
+        diagnosis = Diagnosis(failure, summary, code, [evidence_of(error)])
         diagnosis.evidence += [
             Evidence(each.last_line, [first_line(each.last_line)])
             for each in self._found.silent[:3]

@@ -48,7 +48,8 @@ class DiagnosedJob:
     def node_ids(self) -> set[str]:
         """Where it failed, if the diagnosis says so. Otherwise all nodes that it ran on."""
         node_id = self.diagnosis.details.get(Tag.NODE_ID)
-        return {str(node_id)} if node_id else self.job.node_ids
+        is_witness = self.diagnosis.failure.is_echo  # That node only waited for another.
+        return {str(node_id)} if node_id and not is_witness else self.job.node_ids
 
 
 @dataclass(frozen=True, slots=True)

@@ -179,8 +179,8 @@ class _End:
         found = self._died(self._manner(), cluster.NODE_DEAD)
         if before := deaths.last_error(lines, self._table):
             found.summary = one_line("", found.summary, f"after {before.line}")
-            found.evidence += [] if before.entry in self._signs else [evidence_of(before)]
-            found.advice += before.failure.advice[:1]
+            found.evidence += [] if self._crash else [evidence_of(before)]
+            found.advice += before.failure.advice[:1] if before.is_root else ()
         return found
 
     def _manner(self) -> str:
@@ -213,7 +213,7 @@ def _without_end(records: NodeRecords, now: int) -> Fate:
         return Fate(records, NodeState.UNKNOWN, summary)
     if now - last.time < _SILENT_AFTER:
         return Fate(records, NodeState.RUNNING, "is running, or no record of its end has come")
-    summary = "has been silent for over 5 minutes, and no record shows that it has ended"
+    summary = "has no record of an end, and none at all from the last 5 minutes"
     advice = "If the node is up, see what its emitter says there: raylog-otel status"
     return Fate(records, NodeState.SILENT, summary, evidence=[_shown(last)], advice=[advice])
 

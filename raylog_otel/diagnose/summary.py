@@ -9,9 +9,11 @@ from raylog_otel.diagnose.tracebacks import Frame
 MAX_SUMMARY_CHARACTERS = 300
 
 _LEAST_OF_A_REMARK = 90
-# Where a native library was built, its stack, and the ids and addresses that no reader compares.
+# Where a native library was built, its stack, the ids and addresses that no reader compares, and
+# what Ray puts before each failed check.
 _NOISE = re.compile(
     r"\[\.{0,2}/[^\]\s]{1,400}:\d+\] | /\S{1,400}\(\+0x.*| at 0x[0-9a-f]+|\b[0-9a-f]{32,}\b"
+    r"|An unexpected system state has occurred\. .{0,300}? to fix it\."
 )
 _VARIABLE = re.compile(
     r"/tmp/\S*|raysubmit_\w+|\b(?:[A-Za-z]+-)*[A-Za-z]*\d[A-Za-z\d]*\b|\d+|\b[KMGT]i?B\b|\bbytes\b"

@@ -30,6 +30,7 @@ class Suspect:
     """A node, or a host on which several ran, with the runs that speak against it."""
 
     node_ids: frozenset[str]
+    host: str
     here: Runs
     elsewhere: Runs
 
@@ -43,7 +44,7 @@ class Suspect:
 
 
 class _Comparison(NamedTuple):
-    """The runs of one job, on some node and off it."""
+    """Runs of the same jobs, on some node and off it."""
 
     here: Runs
     elsewhere: Runs
@@ -59,13 +60,15 @@ def find(jobs: Sequence[DiagnosedJob], nodes: Mapping[str, Entry]) -> list[Suspe
     mixed = [runs for runs in by_job.values() if 0 < len(_failed(runs)) < len(runs)]
     heads = {node_id for node_id, each in nodes.items() if each.get(Tag.ROLE) == "head"}
     used = Counter(node_id for runs in mixed for each in runs for node_id in each.node_ids)
+    hosts = {each: host_of(nodes[each]) if each in nodes else "" for each in sorted(used)}
     found, tried = [], set()
-    for node_ids in _nodes_and_hosts(used, nodes):
+    for node_ids in _nodes_and_hosts(hosts):
         if sum(used[each] for each in node_ids) < _LEAST_FAILURES:
             continue
         comparisons = list(_compare(mixed, node_ids, is_head=node_ids <= heads))
         tried.add(frozenset(run for each in comparisons for run in each.here))
-        if _fails_more_often(suspect := _case_against(node_ids, comparisons)):
+        suspect = Suspect(node_ids, hosts[min(node_ids)], *_telling(comparisons))
+        if _fails_more_often(suspect):
             found.append((_chance(comparisons), suspect))
     tries = sum(len(runs) >= _LEAST_FAILURES for runs in tried)
     found.sort(key=lambda pair: (pair[0], len(pair[1].node_ids)))
@@ -73,13 +76,13 @@ def find(jobs: Sequence[DiagnosedJob], nodes: Mapping[str, Entry]) -> list[Suspe
     return list(_distinct(likely))
 
 
-def _nodes_and_hosts(node_ids: Iterable[str], nodes: Mapping[str, Entry]) -> list[frozenset[str]]:
+def _nodes_and_hosts(hosts: Mapping[str, str]) -> list[frozenset[str]]:
     """A machine gets a new id whenever Ray starts on it, and may hold several nodes at once."""
     by_host: dict[str, set[str]] = defaultdict(set)
-    for node_id in node_ids:
-        by_host[host_of(nodes[node_id]) if node_id in nodes else ""].add(node_id)
-    hosts = [frozenset(some) for host, some in by_host.items() if host and len(some) > 1]
-    return [*(frozenset([each]) for each in sorted(node_ids)), *hosts]
+    for node_id, host in hosts.items():
+        by_host[host].add(node_id)
+    shared = [frozenset(some) for host, some in by_host.items() if host and len(some) > 1]
+    return [*(frozenset([each]) for each in hosts), *shared]
 
 
 def _compare(
@@ -120,9 +123,9 @@ def _version(run: DiagnosedJob) -> tuple[object, ...]:
     return frozenset(run.job.metadata.items()), frozenset(run.job.env_hashes)
 
 
-def _case_against(node_ids: frozenset[str], comparisons: list[_Comparison]) -> Suspect:
+def _telling(comparisons: list[_Comparison]) -> _Comparison:
     """Without the failures that also happen on good nodes, which are those where the job passed."""
-    suspect = Suspect(node_ids, [], [])
+    telling = _Comparison([], [])
     for here, elsewhere in comparisons:
         good = {node_id for each in elsewhere if not each.has_failed for node_id in each.node_ids}
         on_good = _fingerprints(each for each in elsewhere if each.node_ids <= good)
@@ -131,9 +134,9 @@ def _case_against(node_ids: frozenset[str], comparisons: list[_Comparison]) -> S
             for fingerprint, count in _fingerprints(here).items()
             if count >= _RARE_ELSEWHERE * on_good[fingerprint]
         }
-        for kept, runs in ((suspect.here, here), (suspect.elsewhere, elsewhere)) if own else ():
+        for kept, runs in ((telling.here, here), (telling.elsewhere, elsewhere)) if own else ():
             kept += [e for e in runs if not e.has_failed or e.diagnosis.fingerprint in own]
-    return suspect
+    return telling
 
 
 def _fails_more_often(node: Suspect) -> bool:

@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import attrgetter
 
+from raylog_otel.diagnose import suspects
 from raylog_otel.diagnose.groups import DiagnosedJob
 from raylog_otel.diagnose.job import host_of
 from raylog_otel.diagnose.node_fate import Fate, NodeRecords, fate
+from raylog_otel.diagnose.same_job import job_key
+from raylog_otel.diagnose.suspects import Suspect
 from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.knowledge import files, messages
 from raylog_otel.query.catalog import Catalog, within
 from raylog_otel.query.period import diagnosed
 from raylog_otel.query.store import Match, Query, Store
 from raylog_otel.records import ERROR, MINUTE, Entry
-from raylog_otel.schema import FILE_SOURCES, Attr, Event, Source, Tag
+from raylog_otel.schema import FILE_SOURCES, Attr, Event, JobState, Source, Tag
 
 _MOST_LIVES = 5  # Of one host.
 _MOST_NODES, _MOST_ERRORS, _MOST_CHOICES = 5000, 100, 5
@@ -41,6 +44,7 @@ class NodeAnswer:
     earlier: list[Fate]  # Of the nodes before it on the host that was named, latest first.
     hit: list[DiagnosedJob]  # By the end of any of these.
     others: list[DiagnosedJob]  # That ran on them.
+    suspect: Suspect | None  # If jobs fail on them, and succeed elsewhere.
 
 
 def answer(
@@ -49,14 +53,19 @@ def answer(
     """Raises NoSuchNode."""
     lives = _find(store, name, Query(since=since, needs_diagnoses=False).of_cluster(cluster))
     fates = [fate(each, table, time.time_ns()) for each in reversed(lives)]
-    runs: list[DiagnosedJob] = []
-    if joined := [each for each in fates if each.records.node_id]:
-        catalog = Catalog(store, max(since, min(each.records.started for each in joined)), cluster)
-        jobs = [job for job in catalog.jobs() if any(each.may_concern(job) for each in joined)]
-        runs = diagnosed(store, catalog, jobs, table)
-    runs = [run for run in runs if any(each.has_run(run) for each in joined)]
-    hit = [run for run in runs if any(each.has_hit(run) for each in joined)]
-    return NodeAnswer(fates[0], fates[1:], hit, [run for run in runs if run not in hit])
+    if not (joined := [each for each in fates if each.records.node_id]):
+        return NodeAnswer(fates[0], [], [], [], None)
+    catalog = Catalog(store, max(since, min(each.records.started for each in joined)), cluster)
+    jobs = catalog.jobs()
+    near = {job for job in jobs if any(each.may_concern(job) for each in joined)}
+    failing = {job_key(job) for job in near if job.state == JobState.FAILED} - {None}
+    wanted = [job for job in jobs if job in near or job_key(job) in failing]
+    runs = diagnosed(store, catalog, wanted, table)
+    here = [run for run in runs if any(each.has_run(run) for each in joined)]
+    hit = [run for run in here if any(each.has_hit(run) for each in joined)]
+    node_ids = {each.records.node_id for each in joined}
+    suspect = next((e for e in suspects.find(runs, catalog.nodes) if e.node_ids & node_ids), None)
+    return NodeAnswer(fates[0], fates[1:], hit, [e for e in here if e not in hit], suspect)
 
 
 def _find(store: Store, name: str, scope: Query) -> list[NodeRecords]:

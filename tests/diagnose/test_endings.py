@@ -1,5 +1,7 @@
 """The error that ended a driver, however it is drawn, chained or wrapped."""
 
+import time
+
 import pytest
 
 from tests.support.scenes import traceback
@@ -67,7 +69,9 @@ Root Cause (first observed failure):
   exitcode  : {} (pid: 79)
   error_file: <N/A>
 ============================================================"""
-RANK_FAILED = "E1225 20:39:40.586000 764 api.py:1002] failed (exitcode: 1) local_rank: 0 (pid: 79)"
+# Within the scene, whose job would not own a line that is days older.
+GLOG_STAMP = time.strftime("%m%d %H:%M:%S.586000", time.localtime(time.time() - 3580))
+RANK_FAILED = f"E{GLOG_STAMP} 764 api.py:1002] failed (exitcode: 1) local_rank: 0 (pid: 79)"
 SEGFAULT = """\
 *** SIGSEGV received at time=1798215342 on cpu 1 ***
 PC: @     0x7f31c2a4d6c0  (unknown)  (unknown)
@@ -397,7 +401,7 @@ def test_a_watchdogs_abort_leads_to_the_process_of_the_script_that_raised(job, w
     fatal = "Terminating process because the JAX distributed service detected fatal errors."
     stack = "*** Check failure stack trace: ***\n    @  0x7f  xla::CoordinationService::SetError()"
     job.driver(10, traceback(LABEL))
-    job.driver(20, f"F1225 20:43:31.403293 1322 client.h:80] {fatal}\n{stack}")
+    job.driver(20, f"F{GLOG_STAMP} 1322 client.h:80] {fatal}\n{stack}")
     job.driver(20, "run.sh: line 9:  1322 Aborted                 python host.py 1")
     job.exit(21, 134)
     assert why()["summary"] == LABEL

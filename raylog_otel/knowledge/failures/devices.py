@@ -150,6 +150,7 @@ ROWS = (
     Failure(
         kind="tpu.chip_failure",
         cause=Cause.TPU,
+        is_nodes_fault=True,
         patterns=("Core halted unexpectedly", "has unexpectedly gone down"),
         summary="a TPU core halted or a link failed",
         advice=(
@@ -453,6 +454,7 @@ ROWS = (
     Failure(
         kind="gpu.hardware_fault",
         cause=Cause.GPU,
+        is_nodes_fault=True,
         patterns=(
             "uncorrectable ECC error encountered",
             "CUDA_ERROR_ECC_UNCORRECTABLE",
@@ -626,6 +628,7 @@ ROWS = (
     Failure(
         kind="gpu.driver_mismatch",
         cause=Cause.GPU,
+        is_nodes_fault=True,
         patterns=(
             "unsupported display driver / cuda driver combination",
             "forward compatibility was attempted on non supported HW",
@@ -644,6 +647,7 @@ ROWS = (
     Failure(
         kind="gpu.fabric_not_ready",
         cause=Cause.GPU,
+        is_nodes_fault=True,
         patterns=("Error 802: system not yet initialized", "CUDA_ERROR_SYSTEM_NOT_READY"),
         summary="the node's NVSwitch fabric is not ready",
         quote=r"Error 802: system not yet initialized",

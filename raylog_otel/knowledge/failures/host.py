@@ -159,6 +159,7 @@ ROWS = (
     Failure(
         kind="disk.full",
         cause=Cause.EXCEPTION,
+        is_nodes_fault=True,
         patterns=("No space left on device", "Not enough disk space", "database or disk is full"),
         summary="the disk is full",
         advice=(
@@ -170,6 +171,7 @@ ROWS = (
     Failure(
         kind="disk.read_only",
         cause=Cause.EXCEPTION,
+        is_nodes_fault=True,
         patterns=("Read-only file system",),
         summary="the file system is read-only",
         advice=(
@@ -192,6 +194,7 @@ ROWS = (
     Failure(
         kind="disk.io_error",
         cause=Cause.EXCEPTION,
+        is_nodes_fault=True,
         patterns=(
             "Stale file handle",
             "[Errno 5] Input/output error",

@@ -30,6 +30,7 @@ class Failure:
     advice: tuple[str, ...] = ()
     example: str = ""  # A real message, from the exception's name on.
     reason: str = ""  # For a device: makes the record an event, with this `reason`.
+    is_nodes_fault: bool = False  # Then it is one failure, whichever code meets it.
     runbook: str = ""  # A site's own page on it.
 
     @property
