@@ -27,10 +27,10 @@ inhibit_rules:
 
   # Of a lost node, the alert that says most.
   - source_matchers: ['alertname="RayContainerOOMKilled"']
-    target_matchers: ['alertname=~"RayNodeDead|RayHeartbeatMissing"']
+    target_matchers: ['alertname=~"RayNodeDead|RayRayletDied|RayHeartbeatMissing"']
     equal: [ray_cluster_name, host_name]
   - source_matchers: ['alertname="RayNodeDead"']
-    target_matchers: ['alertname="RayHeartbeatMissing"']
+    target_matchers: ['alertname=~"RayRayletDied|RayHeartbeatMissing"']
     equal: [ray_cluster_name, host_name]
 
   # Add this if the people who hear of a dead node also hear of every job. It holds back the jobs

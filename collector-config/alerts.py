@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from raylog_otel.schema import Attr, Cause, Event, Tag
+from raylog_otel.schema import ABRUPT_END, Attr, Cause, Event, Tag
 
 # In a summary or a command, <NAME> stands for an attribute, and <job> for a job's name and owner.
 PLACEHOLDER = re.compile(r"<([\w.]+)>")
@@ -185,6 +185,18 @@ ALERTS = (
         command=why_node(Attr.DEAD_NODE_ID),
         host=Attr.DEAD_NODE_HOST,
         title="Ray marked a node dead",
+    ),
+    EventAlert(
+        name="RayRayletDied",
+        severity="critical",
+        event=Event.NODE_STOPPED,
+        where={Attr.REASON: ABRUPT_END},
+        labels=(Tag.HOST, Tag.NODE_ID),
+        datadog_by=(Tag.NODE_ID,),
+        summary=f"The raylet on <{Tag.HOST}> was killed or crashed",
+        command=why_node(Tag.NODE_ID),
+        title="A raylet was killed or crashed",
+        comment="A head takes the GCS along, and then nothing is left to mark it dead.",
     ),
     EventAlert(
         name="RayNodeStartFailed",

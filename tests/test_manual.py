@@ -47,6 +47,7 @@ def quoted(*cells):
         (DropReason, ("records.md", "What is left out", "Reason")),
         (Metric, ("commands.md", "status", "Metric")),
         (Cause, ("commands.md", "why", "`cause`")),
+        (schema.NodeState, ("commands.md", "why --node", "Node state")),
         (JobState, ("commands.md", "jobs", "Job state")),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

@@ -169,6 +169,22 @@ groups:
           command: >-
             raylog-otel why --node {{ printf "%.12s" $labels.dead_node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
+      # A head takes the GCS along, and then nothing is left to mark it dead.
+      - alert: RayRayletDied
+        expr: |
+          topk(200,
+            sum by (ray_cluster_name, host_name, node_id) (count_over_time(
+              {service_name="ray", service_instance_id!~"[0-9a-f]{56}"} | event_name="ray.node_stopped" | reason="its raylet was killed or crashed" [10m]
+            )) > 0
+          )
+        labels:
+          severity: "critical"
+        annotations:
+          summary: >-
+            {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}The raylet on {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} was killed or crashed
+          command: >-
+            raylog-otel why --node {{ printf "%.12s" $labels.node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
+
       - alert: RayNodeStartFailed
         expr: |
           topk(200,

@@ -149,6 +149,20 @@ groups:
           command: >-
             raylog-otel why --node {{ printf "%.12s" $labels.dead_node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
+      # A head takes the GCS along, and then nothing is left to mark it dead.
+      - alert: RayRayletDied
+        expr: |
+          _time:10m {service.name="ray"} event.name:="ray.node_stopped" reason:="its raylet was killed or crashed"
+          | rename ray.cluster.name as ray_cluster_name, host.name as host_name
+          | stats by (ray_cluster_name, host_name, node_id) count() as events
+        labels:
+          severity: "critical"
+        annotations:
+          summary: >-
+            {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}The raylet on {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} was killed or crashed
+          command: >-
+            raylog-otel why --node {{ printf "%.12s" $labels.node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
+
       - alert: RayNodeStartFailed
         expr: |
           _time:10m {service.name="ray"} event.name:="ray.node_start_failed"

@@ -92,3 +92,9 @@ def test_the_type_words_and_function_tell_bugs_apart(are_one_bug, other, is_the_
 )
 def test_a_death_goes_by_its_task_signal_or_last_words(are_one_bug, one, other, is_the_same):
     assert are_one_bug(one, other) == is_the_same
+
+
+def test_a_fault_of_the_node_is_one_failure_whichever_code_meets_it(are_one_bug):
+    full = "OSError: [Errno 28] No space left on device: '/mnt/{}'"
+    one, other = traceback(full.format("model.pt")), traceback(full.format("cache"), "load")
+    assert are_one_bug(printing(one), printing(other))

@@ -170,6 +170,12 @@ def test_delete_after_takes_only_dead_workers_files_and_ray_goes_on(cluster, job
     cluster.api(f"/api/jobs/{name}/stop", {"now": True})
 
 
+def reason_for_stop(cluster, node):
+    stops = cluster.receiver.events("ray.node_stopped")
+    (stop,) = (each for each in stops if each.resource["node_id"] == node.node_id)
+    return stop.attributes.get("reason")
+
+
 def test_a_pod_whose_raylet_is_killed_sends_its_last_lines_before_it_exits(cluster, job):
     worker = cluster.worker
     (worker.logs / "log_monitor.err").write_text("cut off in mid-")
@@ -177,6 +183,7 @@ def test_a_pod_whose_raylet_is_killed_sends_its_last_lines_before_it_exits(clust
     assert worker.container.wait() == 1
     assert cluster.receiver.bodies("cut off in mid-")
     assert node_events(cluster, worker.node_id) == ["ray.node_started", "ray.node_stopped"]
+    assert reason_for_stop(cluster, worker) == "its raylet was killed or crashed"
     if (worker.logs / "ray_process_exit.log").exists():  # Not in the oldest Ray.
         causes = cluster.receiver.find(
             lambda record: record.attributes.get("log.file.name") == "ray_process_exit.log"
@@ -207,3 +214,4 @@ def test_a_pod_that_gets_sigterm_sends_its_last_lines_and_keeps_rays_exit_code(c
     assert head.container.terminate() == 1
     assert cluster.receiver.bodies("terminated in mid-")
     assert node_events(cluster, head.node_id) == ["ray.node_started", "ray.node_stopped"]
+    assert reason_for_stop(cluster, head) is None

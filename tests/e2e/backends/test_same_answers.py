@@ -130,6 +130,20 @@ def test_why(ask, job):
     assert ask(lambda result: result.json, "why", job)["cause"] == JOBS[job]
 
 
+@pytest.mark.parametrize("flags", [[], ["--since", "55m"]], ids=["all", "since"])
+def test_failures(ask, flags):
+    groups = ask(lambda result: {**result.json, "since": None}, "failures", *flags)["groups"]
+    expected = {"hung": True} if flags else dict.fromkeys(["hung", "exited", "killed", "raised"])
+    assert {each["example"]["submission_id"]: each["new"] for each in groups} == expected
+
+
+def test_why_node(ask):
+    def read(result):
+        return result.json["node_id"], result.json["state"], result.json["other_jobs"]
+
+    assert len(ask(read, "why", "--node", "ray-worker")[2]) == 4
+
+
 @pytest.mark.parametrize("filters", FILTERS, ids=" ".join)
 def test_logs(ask, filters):
     def lines(result):

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import time
 
 import pytest
 
 from raylog_otel.launch import supervisor
+from raylog_otel.records import ERROR, INFO
 from tests.support.commands import raylog_otel
 from tests.support.pretend_ray import SESSION, make_session
 from tests.support.receiver import Reply
@@ -41,6 +43,25 @@ def test_when_the_raylet_ends_the_last_lines_arrive_and_nothing_is_left(host, re
     assert "no line end" in receiver.bodies()
     assert node_events(receiver) == ["ray.node_starting", "ray.node_started", "ray.node_stopped"]
     until(lambda: not host.processes())
+
+
+@pytest.mark.parametrize(
+    ("last_line", "severity", "reason"),
+    [
+        ("Raylet graceful shutdown triggered, reason = EXPECTED_TERMINATION", INFO, None),
+        ("Started worker process with pid 7", ERROR, "its raylet was killed or crashed"),
+    ],
+)
+def test_the_last_event_says_if_the_raylet_did_not_shut_down(
+    host, receiver, last_line, severity, reason
+):
+    host.start()
+    started(receiver)
+    with (host.logs / "raylet.out").open("a") as file:
+        file.write(f"[{time.strftime('%F %T')},000 I 9 9] (raylet) main.cc:1: {last_line}\n")
+    end(host)
+    (stopped,) = receiver.events("ray.node_stopped")
+    assert (stopped.severity, stopped.attributes.get("reason")) == (severity, reason)
 
 
 @pytest.mark.parametrize(("victim", "code"), [("raylet", 4), ("ray start", 3)])
