@@ -6,10 +6,12 @@ import pytest
 
 from raylog_otel.query import period
 from raylog_otel.records import DAY, HOUR, MINUTE, SECOND
-from tests.support.scenes import SESSION, traceback
+from tests.support.scenes import traceback
 from tests.support.stores import row
 
 NOW = time.time_ns()
+SESSION = time.strftime("session_%F_00-00-00_000000_7", time.gmtime((NOW - 10 * DAY) / SECOND))
+OTHER_SESSION = SESSION.removesuffix("7") + "1"
 HEAD, GOOD, BAD = "aa" * 28, "bb" * 28, "cc" * 28
 HOSTS = {HEAD: "head", GOOD: "gpu-1", BAD: "gpu-2"}
 DISK = "OSError: [Errno 28] No space left on device"
@@ -29,8 +31,9 @@ def job(submission, ago, error="", on=GOOD, owner="ana", session=SESSION, ends=T
     if not ends:
         return
     yield record(-5, "working", "worker", on, log__file__name="worker-1.out")
+    log = f"job-driver-{submission}.log"
+    yield record(-4, "training", "driver", log__file__name=log)
     if error:
-        log = f"job-driver-{submission}.log"
         yield record(-1, traceback(error), "driver", log__file__name=log, severity_number=17)
     event, status = ("ray.job_failed", "FAILED") if error else ("ray.job_finished", "SUCCEEDED")
     ended = f"Completed a ray job {submission} with a status {status}."
@@ -87,7 +90,8 @@ def test_a_terminal_gets_a_few_lines_for_each_group(failures, monkeypatch):
 
     assert heading.endswith(": 8 failed. 3 groups, 2 new.")
     assert suspect.splitlines() == [
-        "Suspect node gpu-2/cccccc: 3 of 3 runs of train failed on it. Elsewhere, 3 of 3 succeeded.",
+        "Suspect node gpu-2/cccccc: 3 of 3 runs of train failed on it. "
+        "Elsewhere, 3 of 3 succeeded.",
         "  raylog-otel why --node cccccccccccc",
     ]
     assert etl.startswith(
@@ -128,21 +132,22 @@ def test_the_time_before_is_cut_at_a_number_of_jobs(failures, monkeypatch):
 
 
 def test_a_wait_from_before_the_period_counts_only_while_its_cluster_is_there(failures):
-    gone = "session_2026-01-01_00-00-00_000000_1"
-    rows = [*job("left-1", 2 * DAY, session=gone, ends=False), *job("stuck-1", DAY, ends=False)]
+    rows = [
+        *job("left-1", 2 * DAY, session=OTHER_SESSION, ends=False),
+        *job("stuck-1", DAY, ends=False),
+    ]
     rows += [*job("old-1", 3 * DAY), *job("new-1", HOUR)]
-    rows += [row(NOW - 2 * DAY, "x", log_source="system", ray__session=gone)]
+    rows += [row(NOW - 2 * DAY, "x", log_source="system", ray__session=OTHER_SESSION)]
     answer = failures(rows, "--since", "2h", "--json").json
     assert [each["jobs"] for each in answer["groups"]] == [["stuck-1"]]
     assert (answer["waiting"], answer["groups"][0]["new"]) == (1, False)
 
 
 def test_the_job_to_look_at_names_its_cluster_if_its_id_recurs(failures, loki, cli):
-    other = "session_2026-01-01_00-00-00_000000_1"
-    out = failures([*job("a", HOUR, DISK), *job("a", 2 * HOUR, session=other)]).out
+    out = failures([*job("a", HOUR, DISK), *job("a", 2 * HOUR, session=OTHER_SESSION)]).out
     assert f"a --cluster {SESSION}" in out
     assert "the disk is full" in cli("why", "a", "--cluster", SESSION, *loki.flags).out
-    assert "none failed" in failures([], "--cluster", other).out
+    assert "none failed" in failures([], "--cluster", OTHER_SESSION).out
 
 
 def test_folders_with_a_sites_rules(scene, cli, tmp_path):
