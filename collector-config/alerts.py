@@ -194,7 +194,7 @@ ALERTS = (
         labels=(Tag.HOST, Tag.NODE_ID),
         datadog_by=(Tag.NODE_ID,),
         summary=f"The raylet on <{Tag.HOST}> was killed or crashed",
-        command=why_node(Tag.NODE_ID),
+        command=why_node(Tag.HOST),
         title="A raylet was killed or crashed",
         comment="A head takes the GCS along, and then nothing is left to mark it dead.",
     ),

@@ -183,7 +183,7 @@ groups:
           summary: >-
             {{ define "text" }}`{{ . | reReplaceAll "[[:cntrl:]`]" " " | reReplaceAll "<([A-Za-z!@#/?])" "‹$1" | reReplaceAll "@([^ ])" "＠$1" }}`{{ end }}The raylet on {{ with $labels.host_name }}{{ template "text" . }}{{ else }}(unknown){{ end }} was killed or crashed
           command: >-
-            raylog-otel why --node {{ printf "%.12s" $labels.node_id | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
+            raylog-otel why --node {{ $labels.host_name | reReplaceAll "[^A-Za-z0-9_.-]" "" }}
 
       - alert: RayNodeStartFailed
         expr: |

@@ -115,15 +115,14 @@ def last_error(lines: list[Entry], table: FailureTable) -> Error | None:
     return next(iter(known or fatal or raised), None)
 
 
-def shortages(heartbeat: Entry, time: int) -> Iterator[str]:
-    """What a node was short of, by its last heartbeat before a failure."""
+def shortages(heartbeat: Entry) -> Iterator[str]:
+    """What a node was short of, by one of its heartbeats."""
     for name, part, whole, is_free in _RESOURCES:
         amount, total = heartbeat.get(part), heartbeat.get(whole)
         if amount.isdecimal() and total.isdecimal() and int(total):
             share = int(amount) / int(total)
             if (used := 1 - share if is_free else share) >= _NEARLY_FULL:
-                ago_s = (time - heartbeat.time) // SECOND
-                yield f"{ago_s} s before, the node's {name} was {used:.0%} full."
+                yield f"the node's {name} was {used:.0%} full"
 
 
 def failed_agent(text: str) -> str:

@@ -239,7 +239,8 @@ def _shortages(records: JobRecords, found: Finding) -> Iterator[str]:
         if each.get(Tag.NODE_ID) == node_id and each.time <= found.error.time
     ]
     for beat in before[-1:]:
-        yield from deaths.shortages(beat, found.error.time)
+        ago_s = (found.error.time - beat.time) // SECOND
+        yield from (f"{ago_s} s before, {each}." for each in deaths.shortages(beat))
 
 
 def _open_error(history: History) -> str:

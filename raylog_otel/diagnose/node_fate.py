@@ -61,10 +61,11 @@ class Fate:
     notes: list[str] = field(default_factory=list)
 
     def may_concern(self, job: Job) -> bool:
-        """A job may have failed of the node's loss, and have left no record on it."""
-        is_near = job.scope.session == self.records.scope.session and bool(self.ended)
-        is_near &= (job.started or 0) < self.ended < (job.ended or self.ended) + ONE_BURST
-        return is_near or self._has_used(job)
+        """A job may have failed of the node or its loss, and have left no record on it."""
+        at_its_end = (job.started or 0) < self.ended < (job.ended or self.ended) + ONE_BURST
+        is_near = at_its_end and job.scope.session == self.records.scope.session
+        reported = (each.get(Tag.NODE_ID) for each in job.incidents)
+        return is_near or self._has_used(job) or self.records.node_id in reported
 
     def has_run(self, run: DiagnosedJob) -> bool:
         return self._has_used(run.job) or self.records.node_id in run.node_ids
@@ -232,7 +233,7 @@ def _notes(found: Fate) -> Iterator[str]:
     if asked and found.state not in (NodeState.STOPPED, NodeState.DRAINED, NodeState.PREEMPTED):
         yield one_line("It had been asked to drain", messages.drain_reason(asked.body))
     if beat := _event(records.own, Event.HEARTBEAT):
-        yield from deaths.shortages(beat, max(end, beat.time))
+        yield from (f"At its last heartbeat, {each}." for each in deaths.shortages(beat))
     if (event := _event(records.reports, Event.POD_EVENT)) and event.time > end - 10 * MINUTE:
         yield one_line(f"Its pod's last event was {event.get(Attr.REASON)}", event.body)
 

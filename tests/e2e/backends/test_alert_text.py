@@ -12,6 +12,7 @@ from raylog_otel.emitter.telemetry import own_records
 from raylog_otel.export import encode, settings
 from raylog_otel.export.connection import Connection
 from raylog_otel.node.identity import Node
+from raylog_otel.schema import ABRUPT_END
 from tests.e2e.backends import library
 from tests.e2e.backends.stand_ins import Datadog
 from tests.support.components import CONFIGS, VictoriaLogs, evaluate_rules
@@ -129,8 +130,8 @@ def hostile_events():
     common = {**FAILED, **dict.fromkeys(texts, TEXT), **nodes, **ids, "submission_id": IDS[4]}
     for rule, query in library.rules("datadog").items():
         if event := re.search(r"@event\.name:([\w.]+)", query):
-            reason = {"reason": "OOMKilled"} if "OOMKilled" in query else {}
-            yield rule, {**common, "event.name": event[1], **reason}
+            reason = next((each for each in ("OOMKilled", ABRUPT_END) if each in query), TEXT)
+            yield rule, {**common, "event.name": event[1], "reason": reason}
 
 
 def test_log_text_stays_text_in_each_of_vmalerts_summaries(fire):

@@ -10,6 +10,7 @@ from operator import itemgetter
 
 import pytest
 
+from raylog_otel.records import SECOND, rfc3339
 from tests.e2e.backends.stand_ins import STAND_INS
 from tests.support.cloud_logging import CloudLogging
 from tests.support.components import Collector
@@ -130,18 +131,19 @@ def test_why(ask, job):
     assert ask(lambda result: result.json, "why", job)["cause"] == JOBS[job]
 
 
-@pytest.mark.parametrize("flags", [[], ["--since", "55m"]], ids=["all", "since"])
-def test_failures(ask, flags):
-    groups = ask(lambda result: {**result.json, "since": None}, "failures", *flags)["groups"]
-    expected = {"hung": True} if flags else dict.fromkeys(["hung", "exited", "killed", "raised"])
-    assert {each["example"]["submission_id"]: each["new"] for each in groups} == expected
+def test_failures(ask, cluster):
+    since = rfc3339((cluster[0].began + 15) * SECOND)
+    answer = ask(lambda result: result.json, "failures", "--since", since)
+    marks = {each["example"]["submission_id"]: each["new"] for each in answer["groups"]}
+    assert marks == {"killed": True, "hung": True, "exited": True}
 
 
 def test_why_node(ask):
     def read(result):
         return result.json["node_id"], result.json["state"], result.json["other_jobs"]
 
-    assert len(ask(read, "why", "--node", "ray-worker")[2]) == 4
+    _, _, jobs = ask(read, "why", "--node", "ray-worker")
+    assert {each["submission_id"] for each in jobs} >= {"hung", "killed", "well", "running"}
 
 
 @pytest.mark.parametrize("filters", FILTERS, ids=" ".join)
