@@ -19,7 +19,7 @@ def read(
     store: Store, records: JobRecords, evidence: Sequence[Entry], *, is_of_folders: bool
 ) -> Iterator[Entry]:
     queries = queries_of(records.job, Query(needs_diagnoses=False))
-    quoted = {key(each): each for each in (*node_failures(records), *evidence)}
+    quoted = {key(each): each for each in (*_node_failures(records), *evidence)}
     of_others = [each for each in quoted.values() if not any(_fits(q, each) for q in queries)]
     dated = [*evidence, *(_fatal_traceback(records) if is_of_folders else ())]
     own = _by_time(_redated(store, store.read(queries), dated))
@@ -27,22 +27,23 @@ def read(
     return heapq.merge(own, sorted(of_others, key=time_of), key=time_of)
 
 
-def node_failures(records: JobRecords) -> list[Entry]:
-    """The first word of each node that it lost, and the kernel's kills. They bear no job's id."""
-    job = records.job
-    start, end = job.started or 0, job.ended or records.now
-    losses = {
-        lost_node_id(each): each
-        for each in reversed(records.node_losses)
-        if start <= each.time <= end and lost_node_id(each) in job.node_ids
-    }
-    kills = [each for each in records.kernel_kills if each.get(Tag.NODE_ID) in job.node_ids]
-    return [*losses.values(), *kills]
+def lost_nodes(records: JobRecords) -> list[Entry]:
+    """Each word that one of its nodes was lost, also after its end."""
+    return [each for each in records.node_losses if lost_node_id(each) in records.job.node_ids]
 
 
 def key(entry: Entry) -> tuple[object, ...]:
     """Equal for a record that is read again, though it may have got another time."""
     return entry.identity if entry.offset is not None else (entry.time, entry.identity)
+
+
+def _node_failures(records: JobRecords) -> list[Entry]:
+    """The first word of each node lost under it, and the kernel's kills. They bear no job's id."""
+    job = records.job
+    start, end = job.started or 0, job.ended or records.now
+    losses = {lost_node_id(e): e for e in reversed(lost_nodes(records)) if start <= e.time <= end}
+    kills = [each for each in records.kernel_kills if each.get(Tag.NODE_ID) in job.node_ids]
+    return [*losses.values(), *kills]
 
 
 def _fits(query: Query, entry: Entry) -> bool:

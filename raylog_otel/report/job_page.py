@@ -44,26 +44,28 @@ def timeline_and_logs(
         len(evidence), lambda line: bool(line.writer.event) or timeline.is_last_of_its_lane(line)
     )
     numbers: dict[object, int | None] = dict.fromkeys(map(job_log.key, evidence))
-    offsets = {each.offset for each in evidence}
-    lost = {job_log.key(each) for each in job_log.node_failures(records) if lost_node_id(each)}
-    offsets.update(each.offset for each in records.node_losses)
+    losses = job_log.lost_nodes(records)
+    lost = {job_log.key(each): records.node(lost_node_id(each)).place for each in losses}
+    offsets = {each.offset for each in (*evidence, *losses)}  # To spare most records their key.
     entries = job_log.read(store, records, evidence, is_of_folders=is_of_folders)
     for number, entry in enumerate(entries, 1):
         key = job_log.key(entry) if entry.offset in offsets else None
-        writer = writer_of(entry)
-        if key in numbers or key in lost:
+        is_evidence, writer = key in numbers, writer_of(entry)
+        if is_evidence or key in lost:
             writer = writer._replace(is_default=True)
         line = Line(number, entry.time // MILLISECOND, writer, entry.body)
         timeline.add(line)
-        excerpt.add(line, is_evidence=key in numbers)
+        excerpt.add(line, is_evidence=is_evidence)
+        mark = _mark(entry, line) if entry.event else None
         if key in lost:  # The head tells of it, but it belongs in the lane of the node.
-            writer = writer._replace(node=records.node(lost_node_id(entry)).place, lane="")
-            timeline.mark(writer, Mark("event", line.time, line.time, number, "Node lost", True))
-        elif entry.event:
-            timeline.mark(writer, _mark(entry, line))
-        if key in numbers:
+            writer = writer._replace(node=lost[key], lane="")
+            mark = Mark("event", line.time, line.time, number, "Node lost", is_bad=True)
+        if mark:
+            timeline.mark(writer, mark)
+        if is_evidence:
             numbers[key] = number
-            timeline.mark(writer, Mark("evidence", line.time, line.time, number))
+            label = mark.label if mark and mark.kind == "event" else ""
+            timeline.mark(writer, Mark("evidence", line.time, line.time, number, label))
     writers: dict[Writer, int] = {}
     rows = list(_rows(excerpt.lines, writers))
     end = records.now if records.job.is_active else records.job.ended

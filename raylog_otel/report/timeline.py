@@ -55,16 +55,16 @@ class Timeline:
 
     def __init__(self, first_lanes: Sequence[Writer]) -> None:
         """These writers have a lane, however many others come before them."""
-        self._lanes = {(each.node, each.lane): _Lane() for each in first_lanes}
+        self._lanes = {_key(each): _Lane() for each in first_lanes}
         self._start: int | None = None
         self._end, self._step = 0, _FIRST_STEP_MS
         self._events, self._has_merged_lanes = 0, False
 
     def add(self, line: Line) -> None:
         writer, time = line.writer, line.time
-        start = self._start = time if self._start is None else self._start
         if not (writer.is_default or writer.event):
             return
+        start = self._start = time if self._start is None else self._start
         self._end = max(self._end, time)
         while time - start >= self._step * _MOST_STEPS:
             self._widen()
@@ -80,7 +80,7 @@ class Timeline:
             self._lane_of(writer).marks.append(mark)
 
     def is_last_of_its_lane(self, line: Line) -> bool:
-        lane = self._lanes.get((line.writer.node, line.writer.lane))
+        lane = self._lanes.get(_key(line.writer))
         return bool(lane and lane.output and lane.output[-1].last_line == line.number)
 
     def as_json(self, job_end: int | None) -> dict[str, object]:
@@ -112,9 +112,7 @@ class Timeline:
         }
 
     def _lane_of(self, writer: Writer) -> _Lane:
-        # Serve's controller writes about replicas that run on other nodes.
-        is_about_it = writer.origin == Origin.RAY and not writer.event
-        key = writer.node, "" if is_about_it else writer.lane
+        key = _key(writer)
         if key not in self._lanes and key[1] and len(self._lanes) >= MOST_LANES:
             key, self._has_merged_lanes = (writer.node, WORKERS), True
         return self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
@@ -134,6 +132,12 @@ class Timeline:
             narrow, lane.output = lane.output, []
             for output in narrow:
                 self._append(lane.output, output)
+
+
+def _key(writer: Writer) -> tuple[str, str]:
+    # Serve's controller writes about replicas that run on other nodes.
+    is_about_it = writer.origin == Origin.RAY and not writer.event
+    return writer.node, "" if is_about_it else writer.lane
 
 
 def _silences(outputs: Sequence[Output], end: int, shortest: float) -> Iterator[Mark]:

@@ -96,10 +96,11 @@ def test_the_traceback_that_ended_a_driver_comes_after_what_led_to_it(scene, cli
     assert own[1:] == ["step", "KeyError: 'f1'"]
 
 
-def test_a_lost_node_is_marked_in_its_own_lane_and_its_record_is_in_the_logs(scene, cli):
+@pytest.mark.parametrize("noticed", [20, 35])  # Before the job's end, and after it.
+def test_a_lost_node_is_marked_in_its_own_lane_and_its_record_is_in_the_logs(scene, cli, noticed):
     job = scene.submit("train")
     job.task(4, 11, "step")
-    scene.lose_worker_node(20)
+    scene.lose_worker_node(noticed)
     job.die_of(21, f"ray.exceptions.NodeDiedError: Task failed due to the node {WORKER_ID} dying")
 
     data = cli("report", "train", *scene.flags, "--json").json

@@ -23,7 +23,7 @@ function showChanges(changes, most = CHANGES_AT_FIRST) {
   const { against, differences, warnings, notes } = changes;
   const rows = [
     ...differences.map(({ topic, name, before, after }) => [topic, name && el("b", name), beforeAndAfter(before, after)]),
-    ...warnings.map(({ text, count }) => ["new warning", el("span", text), count > 1 && el("i", `${number(count)} times`)]),
+    ...warnings.map(({ text, count }) => ["new warnings", el("span", text), count > 1 && el("i", `${number(count)} times`)]),
   ];
   const about = [
     changes.is_last_good_run ? "the last good run" : against.state.toLowerCase(),
@@ -42,7 +42,7 @@ function showChanges(changes, most = CHANGES_AT_FIRST) {
       el("span.aside", capitalised(about.filter(Boolean).join(", "))),
     ),
     rows.length > 0 &&
-      el("dl", { tabindex: -1 }, rows.slice(0, most).map(([topic, ...what]) => [el("dt", capitalised(topic)), el("dd", what)])),
+      el("dl", { tabindex: -1 }, rows.slice(0, most).map(([topic, ...what], at) => [topic !== rows[at - 1]?.[0] && el("dt", capitalised(topic)), el("dd", what)])),
     (remarks.length > 0 || rows.length > most) &&
       el("div.card-foot", el("span", remarks.join(" ")), rows.length > most && button("", showAll, `Show all ${number(rows.length)}`)),
   ).hidden = false;

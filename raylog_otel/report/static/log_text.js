@@ -2,6 +2,7 @@
 
 const MOST_UNFOLDED_LINES = 3;
 const MOST_UNFOLDED_CHARACTERS = 400;
+const FOLDED_CHARACTERS = 220;
 const MOST_MARKS = 200;
 const EXCEPTION_LINE = /^(?:[\w.]+\.)?[A-Z]\w*(?:\(\w+\))?: |^[\w.]+(?:Error|Exception|Interrupt|Exit)$/;
 
@@ -21,8 +22,8 @@ function marked(text, pattern) {
 /** The start of a long line, or the part of it that has a match. */
 function clipped(line, pattern) {
   const match = pattern ? line.search(pattern) : 0;
-  const start = match > MOST_UNFOLDED_CHARACTERS * 0.75 ? match - MOST_UNFOLDED_CHARACTERS / 4 : 0;
-  const end = start + MOST_UNFOLDED_CHARACTERS;
+  const start = match > FOLDED_CHARACTERS * 0.75 ? match - FOLDED_CHARACTERS / 4 : 0;
+  const end = start + FOLDED_CHARACTERS;
   return `${start ? "…" : ""}${line.slice(start, end)}${end < line.length ? "…" : ""}`;
 }
 

@@ -28,11 +28,7 @@ class Timeline {
 
   #draw(most) {
     const { lanes, omitted_events, has_merged_lanes } = this.#data;
-    const weight = ({ marks, output }) =>
-      4 * marks.some((mark) => mark.kind === "evidence") +
-      2 * marks.some((mark) => mark.is_bad) +
-      output.some(([, , severity]) => SEVERITY_TONES[severity] === "bad");
-    const shown = lanes.toSorted((a, b) => weight(b) - weight(a) || laneOrder(a.name, b.name)).slice(0, most);
+    const shown = this.#mostTellingFirst(lanes).slice(0, most);
     const byNode = Map.groupBy(shown.sort((a, b) => laneOrder(a.name, b.name)), (lane) => lane.node);
     const nodes = [...byNode.keys()].sort(naturalOrder).map((node) => {
       const own = lanes.find((lane) => lane.node === node && !lane.name);
@@ -58,6 +54,23 @@ class Timeline {
     );
   }
 
+  /** Those with evidence or errors, then those that stopped first: the others may wait for them. */
+  #mostTellingFirst(lanes) {
+    const weight = ({ name, marks, output }) =>
+      8 * marks.some((mark) => mark.kind === "evidence") +
+      4 * (name === DRIVER_LANE || marks.some((mark) => mark.is_bad)) +
+      2 * output.some(([, , severity]) => SEVERITY_TONES[severity] === "bad") +
+      Boolean(name);
+    const lastStep = ({ output }) => this.#stepOf(output.at(-1)?.[0] ?? this.#data.end);
+    const ranked = lanes.map((lane) => ({ lane, weight: weight(lane), lastStep: lastStep(lane) }));
+    ranked.sort((a, b) => b.weight - a.weight || a.lastStep - b.lastStep || laneOrder(a.lane.name, b.lane.name));
+    return ranked.map(({ lane }) => lane);
+  }
+
+  #stepOf(time) {
+    return Math.floor((time - this.#data.start) / this.#data.step);
+  }
+
   #share(time) {
     return Math.min(Math.max((time - this.#start) / (this.#end - this.#start), 0), 1);
   }
@@ -74,7 +87,7 @@ class Timeline {
 
   #outputMark([time, count, severity, line]) {
     const { start, step } = this.#data;
-    const since = start + Math.floor((time - start) / step) * step;
+    const since = start + this.#stepOf(time) * step;
     const tone = SEVERITY_TONES[severity];
     const label = counted(count, "record") + { "": "", warn: ", with a warning", bad: ", with an error" }[tone];
     return { kind: "output", since, until: since + step, time, line, label, tone, count };
@@ -86,7 +99,10 @@ class Timeline {
     if (mark.until > mark.since) style.width = percent(right - left);
     if (mark.count) style.height = percent(0.3 + (0.5 * Math.log(mark.count)) / Math.log(this.#mostLines));
     const text = {
-      evidence: () => evidenceNumber(report.evidence_lines.indexOf(mark.line)),
+      evidence: () => [
+        evidenceNumber(report.evidence_lines.indexOf(mark.line)),
+        mark.label && el(`b.${left > 0.8 ? "to-the-left" : ""}`, mark.label.split(":")[0]),
+      ],
       silence: () => el("span", `silent for ${duration(mark.until - mark.since)}`),
       setup: () => el("span", describe(mark)),
     }[mark.kind]?.();
@@ -155,7 +171,7 @@ class Timeline {
 }
 
 function describe({ kind, label, since, until, line }) {
-  if (kind === "evidence") return `Evidence ${report.evidence_lines.indexOf(line) + 1}`;
+  if (kind === "evidence") return [`Evidence ${report.evidence_lines.indexOf(line) + 1}`, label].filter(Boolean).join(". ");
   if (kind === "silence") return `Silent for ${duration(until - since)}`;
   return kind === "setup" ? `${label}, ${duration(until - since)}` : label;
 }
