@@ -17,6 +17,7 @@ from raylog_otel.query.period import Period
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import rfc3339
 from raylog_otel.report import document, job_page
+from raylog_otel.report.job_log import JobLog
 from raylog_otel.report.masked_store import MaskedStore
 from raylog_otel.rules import failure_table
 
@@ -47,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", nargs="?", type=sources.text, metavar="JOB", help=about)
     parser.add_argument("-o", "--output", metavar="FILE", help="the page to write, or - for stdout")
     why.add_against_arguments(parser)
-    sources.add_arguments(parser, _EPILOG, "the period's start; for a job, look no further back")
+    sources.add_arguments(parser, _EPILOG, "only jobs, or a job's records, since")
     sources.add_rules_argument(parser)
 
 
@@ -88,11 +89,12 @@ def _check_flags(args: argparse.Namespace) -> None:
 def _of_job(store: Store, question: Question, table: FailureTable, *, is_of_folders: bool) -> _Page:
     found = answer(store, question, table)
     evidence = [each.entry for each in found.diagnosis.evidence]
-    logs = job_page.timeline_and_logs(store, found.records, evidence, is_of_folders=is_of_folders)
-    if logs.omitted:
+    log = JobLog(store, found.records, question.since, is_of_folders)
+    logs = job_page.timeline_and_logs(log, evidence)
+    if logs.is_cut:
         terminal.notice(
-            f"the page leaves out {terminal.counted(logs.omitted, 'record')}; it keeps the start, "
-            "the end and all around the evidence"
+            "the job has more records than a page holds, so it has the start, the end and all "
+            "around the evidence"
         )
     data = {
         "why": why.as_json(found, store.gaps()),

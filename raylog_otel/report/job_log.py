@@ -1,4 +1,4 @@
-"""Reads all of a job's records in the order for its page, with those that its diagnosis quotes."""
+"""Reads a job's records in the order for its page, with those that its diagnosis quotes."""
 
 import heapq
 import itertools
@@ -10,21 +10,41 @@ from raylog_otel.diagnose.job import JobRecords
 from raylog_otel.query.catalog import queries_of
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import MILLISECOND, Entry
+from raylog_otel.report.skimming import Skimmer
 from raylog_otel.schema import Attr, Tag
 
 _BATCH, _MOST_HELD = 1000, 10_000
+_TIME = attrgetter("time")
 
 
-def read(
-    store: Store, records: JobRecords, evidence: Sequence[Entry], *, is_of_folders: bool
-) -> Iterator[Entry]:
-    queries = queries_of(records.job, Query(needs_diagnoses=False))
-    quoted = {key(each): each for each in (*_node_failures(records), *evidence)}
-    of_others = [each for each in quoted.values() if not any(_fits(q, each) for q in queries)]
-    dated = [*evidence, *(_fatal_traceback(records) if is_of_folders else ())]
-    own = _by_time(_redated(store, store.read(queries), dated))
-    time_of = attrgetter("time")
-    return heapq.merge(own, sorted(of_others, key=time_of), key=time_of)
+class JobLog:
+    """From folders all is read, since each read costs a pass over them. A backend is skimmed."""
+
+    def __init__(self, store: Store, records: JobRecords, since: int, is_of_folders: bool) -> None:
+        self.records, self.since, self.is_of_folders = records, since, is_of_folders
+        self._store = store
+        self._queries = queries_of(records.job, Query(since=since, needs_diagnoses=False))
+        self._skimmer = Skimmer(store, self._queries)
+
+    @property
+    def unread(self) -> list[tuple[int, int]]:
+        return self._skimmer.unread
+
+    def read(self, evidence: Sequence[Entry]) -> Iterator[Entry]:
+        if self.is_of_folders:
+            own, known = self._store.read(self._queries), _fatal_traceback(self.records)
+        else:
+            own, known = self._skimmer.read(each.time for each in evidence), []
+        quoted = {key(each): each for each in (*_node_failures(self.records), *evidence)}
+        others = sorted(filter(self._is_foreign, quoted.values()), key=_TIME)
+        ordered = _by_time(_redated(self._store, own, [*evidence, *known]))
+        return heapq.merge(ordered, others, key=_TIME)
+
+    def _is_foreign(self, entry: Entry) -> bool:
+        return not any(
+            query.fits_fields(entry.severity, entry.fields) and query.fits_line(entry.time, "")
+            for query in self._queries
+        )
 
 
 def lost_nodes(records: JobRecords) -> list[Entry]:
@@ -46,10 +66,6 @@ def _node_failures(records: JobRecords) -> list[Entry]:
     return [*losses.values(), *kills]
 
 
-def _fits(query: Query, entry: Entry) -> bool:
-    return query.fits_fields(entry.severity, entry.fields) and query.fits_line(entry.time, "")
-
-
 def _fatal_traceback(records: JobRecords) -> list[Entry]:
     """At the time of the exit. Ray's echo of workers often follows it, and has the file's time."""
     job = records.job
@@ -67,7 +83,7 @@ def _redated(
     In a folder, the traceback that ends a file has the time of a stamp long before it. The file's
     own time or its copy in `known` dates it better, and so the tracebacks that lead up to it.
     """
-    known_times = {key(each): each.time for each in sorted(known, key=attrgetter("time"))}
+    known_times = {key(each): each.time for each in sorted(known, key=_TIME)}
     offsets = {each.offset for each in known}
     floors: dict[tuple[str, str], int] = {}
     while batch := list(itertools.islice(entries, _BATCH)):

@@ -5,13 +5,12 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from raylog_otel.diagnose.incidents import lost_node_id
-from raylog_otel.diagnose.job import JobRecords
 from raylog_otel.diagnose.summary import shortened
 from raylog_otel.query import setup_time
-from raylog_otel.query.store import Store
-from raylog_otel.records import MILLISECOND, WARN, Entry
+from raylog_otel.records import MILLISECOND, WARN, Entry, rfc3339
 from raylog_otel.report import job_log
 from raylog_otel.report.excerpt import MOST_CHARACTERS, MOST_RECORDS, Excerpt
+from raylog_otel.report.job_log import JobLog
 from raylog_otel.report.lines import Line, Writer, writer_of
 from raylog_otel.report.timeline import Mark, Timeline
 from raylog_otel.schema import DATADOG_STATUS, Attr, Event
@@ -33,12 +32,11 @@ _LABELS = {
 
 class Logs(NamedTuple):
     data: dict[str, object]
-    omitted: int  # Records that did not fit.
+    is_cut: bool
 
 
-def timeline_and_logs(
-    store: Store, records: JobRecords, evidence: Sequence[Entry], *, is_of_folders: bool
-) -> Logs:
+def timeline_and_logs(log: JobLog, evidence: Sequence[Entry]) -> Logs:
+    records = log.records
     timeline = Timeline([writer_of(each) for each in evidence])
     excerpt = Excerpt(
         len(evidence), lambda line: bool(line.writer.event) or timeline.is_last_of_its_lane(line)
@@ -47,8 +45,7 @@ def timeline_and_logs(
     losses = job_log.lost_nodes(records)
     lost = {job_log.key(each): records.node(lost_node_id(each)).place for each in losses}
     offsets = {each.offset for each in (*evidence, *losses)}  # To spare most records their key.
-    entries = job_log.read(store, records, evidence, is_of_folders=is_of_folders)
-    for number, entry in enumerate(entries, 1):
+    for number, entry in enumerate(log.read(evidence), 1):
         key = job_log.key(entry) if entry.offset in offsets else None
         is_evidence, writer = key in numbers, writer_of(entry)
         if is_evidence or key in lost:
@@ -69,16 +66,19 @@ def timeline_and_logs(
     writers: dict[Writer, int] = {}
     rows = list(_rows(excerpt.lines, writers))
     end = records.now if records.job.is_active else records.job.ended
+    unread = [(since // MILLISECOND, until // MILLISECOND) for since, until in log.unread]
     data: dict[str, object] = {
         "evidence_lines": [numbers[job_log.key(each)] for each in evidence],
-        "has_estimated_times": is_of_folders,
-        "timeline": timeline.as_json(end and end // MILLISECOND),
+        "has_estimated_times": log.is_of_folders,
+        "since": rfc3339(log.since) if log.since else None,
+        "timeline": timeline.as_json(end and end // MILLISECOND, unread),
         "writers": [each._asdict() for each in writers],
         "records": rows,
         "left_out": list(map(asdict, excerpt.omissions)),
+        "unread": [{"since": since, "until": until} for since, until in unread],
         "limits": {"records": MOST_RECORDS, "characters": MOST_CHARACTERS},
     }
-    return Logs(data, sum(each.count for each in excerpt.omissions))
+    return Logs(data, bool(excerpt.omissions or unread))
 
 
 def _rows(lines: list[Line], writers: dict[Writer, int]) -> Iterator[tuple[int, int, int, str]]:

@@ -1,6 +1,5 @@
 """When each node and rank set up, wrote and was silent. It counts the lines left out too."""
 
-import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -83,11 +82,16 @@ class Timeline:
         lane = self._lanes.get(_key(line.writer))
         return bool(lane and lane.output and lane.output[-1].last_line == line.number)
 
-    def as_json(self, job_end: int | None) -> dict[str, object]:
+    def as_json(self, job_end: int | None, unread: Sequence[tuple[int, int]]) -> dict[str, object]:
         """`job_end` ends each lane's last silence. It is the present while the job runs."""
         start = self._start or 0
         shortest = max(_SHORTEST_SILENCE_MS, (self._end - start) * _SHORTEST_SILENCE_SHARE)
-        silent_until = job_end or self._end
+
+        def silences(name: str, lane: _Lane) -> Iterator[Mark]:
+            for each in _silences(lane.output, job_end or self._end, shortest) if name else ():
+                if not any(each.since < until and since < each.until for since, until in unread):
+                    yield each
+
         return {
             "start": start,
             "end": max(self._end, start),
@@ -97,13 +101,7 @@ class Timeline:
                     "node": node,
                     "name": name,
                     "output": [[e.since, e.count, e.severity, e.line] for e in lane.output],
-                    "marks": [
-                        asdict(mark)
-                        for mark in itertools.chain(
-                            _silences(lane.output if name else [], silent_until, shortest),
-                            lane.marks,
-                        )
-                    ],
+                    "marks": [asdict(mark) for mark in (*silences(name, lane), *lane.marks)],
                 }
                 for (node, name), lane in self._lanes.items()
             ],

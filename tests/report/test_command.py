@@ -10,9 +10,13 @@ from pathlib import Path
 import pytest
 
 from raylog_otel.records import SECOND
-from raylog_otel.report import excerpt, timeline
+from raylog_otel.report import excerpt, skimming, timeline
 from tests.support.scenes import SESSION, WORKER_ID, traceback
 from tests.support.stores import row, shipped_rows
+
+RANK_0 = {"log_source": "worker", "log__file__name": "worker-1.out", "rank": 0}
+EVENT = {"log_source": "event", "log__file__name": "event_JOBS.log", "log_origin": "ray"}
+FAILED = {**EVENT, "event__name": "ray.job_failed", "status": "FAILED"}
 
 
 def records(data):
@@ -116,12 +120,10 @@ def test_a_lost_node_is_marked_in_its_own_lane_and_its_record_is_in_the_logs(sce
 def test_past_the_limit_the_start_the_end_and_the_failure_are_kept(scene, loki, cli, monkeypatch):
     monkeypatch.setattr(excerpt, "MOST_RECORDS", 200)
     monkeypatch.setattr(excerpt, "MOST_CHARACTERS", 32_000)
-    flood = {"log_source": "worker", "log__file__name": "worker-1.out", "rank": 0}
-    rows = [of_job(scene, at / 10, f"step {at}", **flood) for at in range(1, 2001)]
-    rows.append(of_job(scene, 50.05, "last words", **{**flood, "rank": 1}))
+    rows = [of_job(scene, at / 10, f"step {at}", **RANK_0) for at in range(1, 2001)]
+    rows.append(of_job(scene, 50.05, "last words", **{**RANK_0, "rank": 1}))
     rows.append(of_job(scene, 100.05, traceback("KeyError: 1"), severity_number=17))
-    failed = {"log_source": "event", "log__file__name": "event_JOBS.log", "status": "FAILED"}
-    rows.append(of_job(scene, 201, "Completed", event__name="ray.job_failed", **failed))
+    rows.append(of_job(scene, 201, "Completed", **FAILED))
     loki.add(rows)
 
     result = cli("report", "train", *loki.flags, "--json")
@@ -132,10 +134,46 @@ def test_past_the_limit_the_start_the_end_and_the_failure_are_kept(scene, loki, 
     assert len(kept) == 200
     left_out = [n for e in data["left_out"] for n in range(e["first"], e["first"] + e["count"])]
     assert sorted([*left_out, *(each[0] for each in data["records"])]) == list(range(1, 2004))
-    assert "leaves out 1,803 records" in result.err
+    assert "more records than a page holds" in result.err
     busy = next(lane for (_, name), lane in lanes(data).items() if name == "rank 0")
     assert sum(count for _, count, _, _ in busy["output"]) == 2000
     assert not marks(busy, "silence")
+
+
+@pytest.mark.parametrize(
+    ("failed_at", "steps", "unread"),
+    [
+        (5, [range(1, 50), range(181, 200)], [(49, 181)]),
+        (55, [range(1, 75), range(181, 200)], [(74, 181)]),
+        (100, [range(1, 51), range(81, 120), range(181, 200)], [(50, 81), (119, 181)]),
+        (190, [range(1, 51), range(171, 200)], [(50, 171)]),
+    ],
+)
+def test_a_backend_is_asked_only_for_the_start_the_failure_and_the_end_of_a_huge_job(
+    scene, backend, cli, monkeypatch, failed_at, steps, unread
+):
+    monkeypatch.setattr(skimming, "MOST_FROM_START", 50)
+    monkeypatch.setattr(skimming, "MOST_BESIDE", 20)
+    rows = [of_job(scene, at, str(at), **RANK_0) for at in range(1, 200)]
+    rows.append(of_job(scene, failed_at + 0.5, traceback("KeyError: 1"), severity_number=17))
+    backend.add([*rows, of_job(scene, 200, "Completed", **FAILED)])
+
+    data = cli("report", "train", *backend.flags, "--json").json
+
+    read = [int(each["body"]) for each in records(data) if each["lane"] == "rank 0"]
+    assert read == [step for some in steps for step in some]
+    times = [(each["since"], each["until"]) for each in data["unread"]]
+    assert times == [tuple((scene.began + at) * 1000 for at in pair) for pair in unread]
+    assert None not in data["evidence_lines"]
+    assert not any(marks(lane, "silence") for (_, name), lane in lanes(data).items() if "0" in name)
+
+
+def test_since_leaves_out_a_jobs_earlier_records(scene, training, cli):
+    data = cli("report", "train", *scene.flags, "--since", scene.head.stamp(25), "--json").json
+    assert [e["body"] for e in records(data) if e["lane"] == "rank 0" and e["is_default"]] == [
+        "rank 0 step 8",
+        "rank 0 step 9",
+    ]
 
 
 def test_long_records_count_by_their_size(scene, loki, cli, monkeypatch):
@@ -169,7 +207,6 @@ KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 def test_secrets_that_a_backend_holds_are_masked(scene, loki, report, monkeypatch, job):
     monkeypatch.setenv("RAYLOG_OTEL_MASK", "0")
     monkeypatch.setenv("RAYLOG_OTEL_MASK_PATTERN", r"patient-\d+")
-    event = {"log_source": "event", "log__file__name": "event_JOBS.log", "log_origin": "ray"}
     info = {"job__entrypoint": "python a.py --password hunter2hunter2", "job_name": f"a {TOKEN}"}
     info["job__metadata__db_password"] = "swordfish99"
     lines = [
@@ -179,9 +216,9 @@ def test_secrets_that_a_backend_holds_are_masked(scene, loki, report, monkeypatc
     ]
     loki.add(
         [
-            of_job(scene, 0, "Started", event__name="ray.job_started", **event, **info),
+            of_job(scene, 0, "Started", event__name="ray.job_started", **EVENT, **info),
             *(of_job(scene, 1 + at, line) for at, line in enumerate(lines)),
-            of_job(scene, 9, "Completed", event__name="ray.job_failed", status="FAILED", **event),
+            of_job(scene, 9, "Completed", **FAILED),
         ]
     )
 

@@ -197,6 +197,7 @@ def test_100_000_records_need_only_a_screenful_of_elements(job_data, browse, tmp
         [n, start + n, writer, f"step {n} " + "word " * (n % 70)] for n in numbers
     ]
     job_data["left_out"] = [{"first": 70_001, "count": 20_000, "since": start, "until": start}]
+    job_data["unread"] = [{"since": start + 119_998, "until": start + 119_999}]
 
     page = browse(page_of(job_data, tmp_path), "#L54321")
 
@@ -219,6 +220,7 @@ def test_100_000_records_need_only_a_screenful_of_elements(job_data, browse, tmp
     page.keyboard.press("End")
     expect(page.locator(CURRENT)).to_contain_text("step 120000 ")
     expect(page.locator(CURRENT)).to_be_in_viewport()
+    expect(page.locator("#log [data-line]").nth(-3)).to_contain_text("Not read")
     assert page.locator(".record").count() <= 200
 
     expect(page.locator("#left-out")).to_contain_text("20,000 records of 120,000 are left out")

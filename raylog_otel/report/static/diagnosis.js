@@ -13,7 +13,8 @@ const CAUSES = {
   unknown: "Unknown cause",
 };
 
-const stateBadge = (state) => el(`span.badge.${TONES[state] ?? ""}`, capitalised(state.toLowerCase()));
+const stateBadge = (state) =>
+  el(`span.badge.${TONES[state] ?? ""}`, capitalised(state.toLowerCase()));
 
 function toneOf({ cause, fingerprint, state }) {
   if (cause === "none") return fingerprint ? "warn" : TONES[state] === "good" ? "good" : "";
@@ -72,5 +73,11 @@ function findings(why, heading, records = []) {
     [part("Evidence", "ol.evidence-list", evidence)],
     [part("What to try", "ul.advice", advice), part("Notes", "ul.advice", notes)],
   ].filter((parts) => parts.some(Boolean));
-  return columns.length > 0 && el("div.findings", columns.map((parts) => el("div", parts)));
+  return (
+    columns.length > 0 &&
+    el(
+      "div.findings",
+      columns.map((parts) => el("div", parts)),
+    )
+  );
 }

@@ -56,7 +56,10 @@ function offer(select, all, values, order = naturalOrder) {
 let toastTimer;
 
 async function copy(text) {
-  const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  const copied = await navigator.clipboard?.writeText(text).then(
+    () => true,
+    () => false,
+  );
   fill(byId("toast"), copied ? "Copied" : "The browser does not allow copying here");
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(byId("toast")), 1500);

@@ -25,7 +25,10 @@ class TimeScale {
 
 /** Each job has a `time` and a `tone`. The tallest bar stands for at least `least` jobs. */
 function histogram(jobs, scale, least) {
-  const steps = Map.groupBy(jobs.filter((job) => job.time), (job) => Math.max(scale.stepOf(job.time), 0));
+  const steps = Map.groupBy(
+    jobs.filter((job) => job.time),
+    (job) => Math.max(scale.stepOf(job.time), 0),
+  );
   const most = Math.max(least, ...[...steps.values()].map((some) => some.length));
   const bars = [...steps].map(([step, some]) => {
     const counts = Object.keys(OUTCOMES)
@@ -35,10 +38,17 @@ function histogram(jobs, scale, least) {
     const onpointerenter = ({ target }) => {
       const { left, width, top } = target.getBoundingClientRect();
       const words = counts.map(([tone, count]) => `${number(count)} ${OUTCOMES[tone]}`).join(", ");
-      showTooltip(left + width / 2, top, el("b", words), `${dateTime(since)} to ${clock(since + scale.step)}`);
+      showTooltip(
+        left + width / 2,
+        top,
+        el("b", words),
+        `${dateTime(since)} to ${clock(since + scale.step)}`,
+      );
     };
     const style = { left: percent(step / scale.steps), width: percent(1 / scale.steps) };
-    const parts = counts.map(([tone, count]) => el(`i.${tone}`, { style: { height: percent(count / most) } }));
+    const parts = counts.map(([tone, count]) =>
+      el(`i.${tone}`, { style: { height: percent(count / most) } }),
+    );
     return el("span.bar", { style, onpointerenter, onpointerleave: hideTooltip }, parts);
   });
   const label = `${counted(jobs.length, "job")} over time, in steps of ${duration(scale.step)}`;

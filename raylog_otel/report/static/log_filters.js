@@ -24,7 +24,11 @@ class LogFilters {
     const lanes = writers.map((writer) => writer.lane);
     const kind = ["trial", "replica", "rank"].find((word) => lanes.join().includes(`${word} `));
     offer(this.#fields.lane, `All ${kind ?? "writer"}s`, lanes, laneOrder);
-    offer(this.#fields.node, "All nodes", writers.map((writer) => writer.node));
+    offer(
+      this.#fields.node,
+      "All nodes",
+      writers.map((writer) => writer.node),
+    );
     searchOnSlash(this.#fields.q);
   }
 

@@ -4,7 +4,8 @@ const MOST_UNFOLDED_LINES = 3;
 const MOST_UNFOLDED_CHARACTERS = 400;
 const FOLDED_CHARACTERS = 220;
 const MOST_MARKS = 200;
-const EXCEPTION_LINE = /^(?:[\w.]+\.)?[A-Z]\w*(?:\(\w+\))?: |^[\w.]+(?:Error|Exception|Interrupt|Exit)$/;
+const EXCEPTION_LINE =
+  /^(?:[\w.]+\.)?[A-Z]\w*(?:\(\w+\))?: |^[\w.]+(?:Error|Exception|Interrupt|Exit)$/;
 
 function isFoldable(body, isTraceback) {
   const lines = body.trimEnd().split("\n", MOST_UNFOLDED_LINES + 1);
@@ -42,13 +43,24 @@ function logText(body, { isTraceback, isOpen, pattern, onToggle }) {
   const toggle = foldButton(isOpen, onToggle, size);
   if (isOpen) {
     const [first, ...rest] = lines;
-    return [marked(first, pattern), toggle, rest.length > 0 && marked(`\n${rest.join("\n")}`, pattern)];
+    return [
+      marked(first, pattern),
+      toggle,
+      rest.length > 0 && marked(`\n${rest.join("\n")}`, pattern),
+    ];
   }
-  const first = Math.max(lines.findIndex((line) => line.trim()), 0);
+  const first = Math.max(
+    lines.findIndex((line) => line.trim()),
+    0,
+  );
   const match = pattern ? lines.findIndex((line) => pattern.test(line)) : -1;
   const exception = isTraceback ? lines.findLastIndex((line) => EXCEPTION_LINE.test(line)) : -1;
   const others = new Set([match, exception < 0 ? lines.length - 1 : exception]);
   const shown = (at) => marked(clipped(lines[at], pattern), pattern);
   const below = [...others].filter((at) => at > first).sort((a, b) => a - b);
-  return [shown(first), toggle, below.map((at) => ["\n", at === exception ? el("b", shown(at)) : shown(at)])];
+  return [
+    shown(first),
+    toggle,
+    below.map((at) => ["\n", at === exception ? el("b", shown(at)) : shown(at)]),
+  ];
 }

@@ -1,14 +1,24 @@
 // The logs of a job: which records are shown, which one is current, and the keys that move it.
 
-/** An item is a record, or a stretch of records that was left out. Both have a line's number. */
-function logItems({ records, writers, left_out }) {
-  const lines = records.map(([line, time, writer, body]) => ({ line, time, writer: writers[writer], body }));
-  const omissions = left_out.map((omission) => ({ line: omission.first, time: omission.since, omission }));
+/** An item is a record, or a stretch of them that was left out or not read. Each has a line. */
+function logItems({ records, writers, left_out, unread }) {
+  const lines = records.map(([line, time, writer, body]) => ({
+    line,
+    time,
+    writer: writers[writer],
+    body,
+  }));
+  const lineBefore = (time) => lines[countWhile(lines, (item) => item.time <= time) - 1]?.line ?? 0;
+  const omissions = [
+    ...left_out.map((omission) => ({ line: omission.first, omission })),
+    ...unread.map((omission) => ({ line: lineBefore(omission.since) + 0.5, omission })),
+  ];
   return omissions.length ? [...lines, ...omissions].sort((a, b) => a.line - b.line) : lines;
 }
 
 /** The index of the last item at or before a line. */
-const indexOfLine = (items, line) => Math.max(countWhile(items, (item) => item.line <= line) - 1, 0);
+const indexOfLine = (items, line) =>
+  Math.max(countWhile(items, (item) => item.line <= line) - 1, 0);
 
 const WIDEST_NAME = 22;
 
@@ -32,7 +42,6 @@ class Logs {
     };
     addEventListener("hashchange", () => this.#followAddress());
     addEventListener("click", (event) => this.#onLinkToLine(event));
-    this.#tellOmissions();
     this.#apply({});
     // So that the page does not shrink under the reader, who filters it.
     this.#scroller.style.minHeight = `min(${this.#scroller.offsetHeight}px, var(--most-height))`;
@@ -73,7 +82,8 @@ class Logs {
     if (byId(location.hash.slice(1))) return; // A section, to which the browser scrolls.
     const values = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
     const line = location.hash.match(/^#L(\d+)/)?.[1];
-    if (!line && !this.#current && !Object.keys({ ...values, ...this.#filters.values }).length) return;
+    if (!line && !this.#current && !Object.keys({ ...values, ...this.#filters.values }).length)
+      return;
     this.#current = null;
     this.#apply(values);
     if (line) this.#goTo(Number(line));
@@ -92,7 +102,9 @@ class Logs {
     if (!item) return;
     this.#current = item;
     this.#open.add(item);
-    this.#apply(item.omission ? this.#filters.values : this.#filters.admitting(item.writer, item.body));
+    this.#apply(
+      item.omission ? this.#filters.values : this.#filters.admitting(item.writer, item.body),
+    );
     this.#list.scrollTo(this.#currentIndex, { withContext: true });
     this.#reveal();
   }
@@ -113,12 +125,13 @@ class Logs {
     const fits = ({ writer, body }) => writers.has(writer) && (!pattern || pattern.test(body));
     this.#shown = this.#items.filter((item) => item.omission || fits(item));
     this.#list.reset(this.#shown.length, this.#noLines());
-    const count = this.#shown.length - report.left_out.length;
+    const count = this.#shown.length - report.left_out.length - report.unread.length;
     const all = counted(report.records.length, "record");
     fill(
       byId("count"),
       count === report.records.length ? all : `${number(count)} of ${all}`,
-      Object.keys(this.#filters.values).length > 0 && button(".quiet", () => this.#clear(), "Reset filters"),
+      Object.keys(this.#filters.values).length > 0 &&
+        button(".quiet", () => this.#clear(), "Reset filters"),
     );
   }
 
@@ -130,7 +143,11 @@ class Logs {
   #noLines() {
     if (!this.#items.length) return el("p.empty", "No record of this job was found.");
     const { values } = this.#filters;
-    const widen = button("", () => this.filter({ ...values, origin: "all" }), "Look in all origins");
+    const widen = button(
+      "",
+      () => this.filter({ ...values, origin: "all" }),
+      "Look in all origins",
+    );
     return el("p.empty", "No record fits.", values.origin !== "all" && widen);
   }
 
@@ -138,34 +155,21 @@ class Logs {
     const style = this.#scroller.style;
     style.setProperty("--time-width", this.#hasManyDays ? "18ch" : "12ch");
     for (const key of ["node", "name"]) {
-      const longest = report.writers.reduce((most, writer) => Math.max(most, writer[key].length), 0);
+      const longest = report.writers.reduce(
+        (most, writer) => Math.max(most, writer[key].length),
+        0,
+      );
       style.setProperty(`--${key}-width`, `${Math.min(longest, WIDEST_NAME)}ch`);
     }
-  }
-
-  #tellOmissions() {
-    const omissions = report.left_out;
-    if (!omissions.length) return;
-    const count = omissions.reduce((sum, each) => sum + each.count, 0);
-    const { records, characters } = report.limits;
-    fill(
-      byId("left-out"),
-      el("b", `${counted(count, "record")} of ${number(count + report.records.length)} are left out`),
-      `, in ${counted(omissions.length, "place")} between `,
-      el("a", { href: `#L${omissions[0].first}` }, dateTime(omissions[0].since)),
-      " and ",
-      el("a", { href: `#L${omissions.at(-1).first}` }, dateTime(omissions.at(-1).until)),
-      `. A report holds ${number(records)} records or ${characters / 1e6} million characters: `,
-      "the start, the end and all around the evidence. The search does not see the rest, which ",
-      el("code", "raylog-otel logs"),
-      " prints.",
-    ).hidden = false;
   }
 
   #row(index) {
     const [previous, item] = [this.#shown[index - 1], this.#shown[index]];
     const row = item.omission ? this.#omissionRow(item.omission) : this.#recordRow(item);
-    row.classList.toggle("continues", previous?.writer === item.writer && previous?.time === item.time);
+    row.classList.toggle(
+      "continues",
+      Boolean(item.writer) && previous?.writer === item.writer && previous?.time === item.time,
+    );
     row.dataset.line = item.line;
     row.ariaCurrent = item === this.#current || null;
     return row;
@@ -173,7 +177,10 @@ class Logs {
 
   #omissionRow({ count, since, until }) {
     const when = `${dateTime(since)} to ${dateTime(until)}`;
-    return el("div.omission", `${counted(count, "record")} left out, from ${when}`);
+    return el(
+      "div.omission",
+      count ? `${counted(count, "record")} left out, from ${when}` : `Not read: ${when}`,
+    );
   }
 
   #recordRow(item) {
@@ -192,7 +199,11 @@ class Logs {
       el("span.gutter", evidence >= 0 && evidenceNumber(evidence)),
       el("a.time", { href: `#L${line}`, tabindex: -1, title: `Link to line ${line}` }, when),
       el("span.node", { title: writer.node }, shortened(writer.node, WIDEST_NAME)),
-      el("span.writer", { title: `${writer.name}\n${writer.file}` }, shortened(writer.name, WIDEST_NAME)),
+      el(
+        "span.writer",
+        { title: `${writer.name}\n${writer.file}` },
+        shortened(writer.name, WIDEST_NAME),
+      ),
       el("span.level", writer.level),
       el("span.text", text),
     );

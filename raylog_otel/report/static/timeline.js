@@ -21,7 +21,9 @@ class Timeline {
     this.#start = start - length * 0.015;
     // A job may have been silent for much longer than it wrote.
     this.#end = start + length * 1.015 + step + Math.min(silentUntil - end, length / 2);
-    this.#mostLines = lanes.flatMap((lane) => lane.output).reduce((most, [, count]) => Math.max(most, count), 8);
+    this.#mostLines = lanes
+      .flatMap((lane) => lane.output)
+      .reduce((most, [, count]) => Math.max(most, count), 8);
     byId("timeline").hidden = !lanes.length;
     this.#draw(LANES_AT_FIRST);
   }
@@ -29,12 +31,18 @@ class Timeline {
   #draw(most) {
     const { lanes, omitted_events, has_merged_lanes } = this.#data;
     const shown = this.#mostTellingFirst(lanes).slice(0, most);
-    const byNode = Map.groupBy(shown.sort((a, b) => laneOrder(a.name, b.name)), (lane) => lane.node);
+    const byNode = Map.groupBy(
+      shown.sort((a, b) => laneOrder(a.name, b.name)),
+      (lane) => lane.node,
+    );
     const nodes = [...byNode.keys()].sort(naturalOrder).map((node) => {
       const own = lanes.find((lane) => lane.node === node && !lane.name);
       const below = byNode.get(node).filter((lane) => lane.name);
       const rows = [own ?? { node, name: "", output: [], marks: [] }, ...below];
-      return el("div.node-lanes", rows.map((lane) => this.#lane(lane)));
+      return el(
+        "div.node-lanes",
+        rows.map((lane) => this.#lane(lane)),
+      );
     });
     fill(byId("lanes"), el("div.lane", el("span"), axis(this.#start, this.#end)), nodes);
     const showAll = () => {
@@ -46,7 +54,8 @@ class Timeline {
       el(
         "span",
         "Click a mark to see its lines, or a name to see only that lane. ",
-        report.has_estimated_times && "In log files, lines with no timestamp have estimated times, so a silence may be shorter. ",
+        report.has_estimated_times &&
+          "In log files, lines with no timestamp have estimated times, so a silence may be shorter. ",
         omitted_events > 0 && `The last ${counted(omitted_events, "event")} are not drawn. `,
         has_merged_lanes && "Writers beyond these share their node's lane of tasks and actors.",
       ),
@@ -63,7 +72,10 @@ class Timeline {
       Boolean(name);
     const lastStep = ({ output }) => this.#stepOf(output.at(-1)?.[0] ?? this.#data.end);
     const ranked = lanes.map((lane) => ({ lane, weight: weight(lane), lastStep: lastStep(lane) }));
-    ranked.sort((a, b) => b.weight - a.weight || a.lastStep - b.lastStep || laneOrder(a.lane.name, b.lane.name));
+    ranked.sort(
+      (a, b) =>
+        b.weight - a.weight || a.lastStep - b.lastStep || laneOrder(a.lane.name, b.lane.name),
+    );
     return ranked.map(({ lane }) => lane);
   }
 
@@ -80,8 +92,17 @@ class Timeline {
     const name = button(".lane-name", () => this.#logs.showLane(lane.node, lane.name), label);
     name.title = `Show only ${lane.name ? `${lane.name} on ` : ""}${lane.node}`;
     const marks = [...lane.output.map((output) => this.#outputMark(output)), ...lane.marks];
-    const track = el("div.track", marks.map((mark) => this.#markElement(mark)));
-    if (marks.length) this.#makeInteractive(track, lane, marks.sort((a, b) => a.since - b.since));
+    const unread = report.unread.map((stretch) => ({ kind: "unread", ...stretch }));
+    const track = el(
+      "div.track",
+      [...unread, ...marks].map((mark) => this.#markElement(mark)),
+    );
+    if (marks.length)
+      this.#makeInteractive(
+        track,
+        lane,
+        marks.sort((a, b) => a.since - b.since),
+      );
     return el(`div.lane.${lane.name ? "of-writer" : ""}`, name, track);
   }
 
@@ -89,7 +110,8 @@ class Timeline {
     const { start, step } = this.#data;
     const since = start + this.#stepOf(time) * step;
     const tone = SEVERITY_TONES[severity];
-    const label = counted(count, "record") + { "": "", warn: ", with a warning", bad: ", with an error" }[tone];
+    const label =
+      counted(count, "record") + { "": "", warn: ", with a warning", bad: ", with an error" }[tone];
     return { kind: "output", since, until: since + step, time, line, label, tone, count };
   }
 
@@ -97,16 +119,22 @@ class Timeline {
     const [left, right] = [this.#share(mark.since), this.#share(mark.until)];
     const style = { left: percent(left) };
     if (mark.until > mark.since) style.width = percent(right - left);
-    if (mark.count) style.height = percent(0.3 + (0.5 * Math.log(mark.count)) / Math.log(this.#mostLines));
+    if (mark.count)
+      style.height = percent(0.3 + (0.5 * Math.log(mark.count)) / Math.log(this.#mostLines));
     const text = {
       evidence: () => [
         evidenceNumber(report.evidence_lines.indexOf(mark.line)),
         mark.label && el(`b.${left > 0.8 ? "to-the-left" : ""}`, mark.label.split(":")[0]),
       ],
       silence: () => el("span", `silent for ${duration(mark.until - mark.since)}`),
+      unread: () => el("span", "not read"),
       setup: () => el("span", describe(mark)),
     }[mark.kind]?.();
-    mark.element = el(`i.mark.${mark.kind}.${mark.is_bad ? "bad" : (mark.tone ?? "")}`, { style }, text);
+    mark.element = el(
+      `i.mark.${mark.kind}.${mark.is_bad ? "bad" : (mark.tone ?? "")}`,
+      { style },
+      text,
+    );
     return mark.element;
   }
 
@@ -125,7 +153,12 @@ class Timeline {
       const [mark, when] = point(at);
       const box = mark.element.getBoundingClientRect();
       mark.element.classList.add("is-pointed");
-      showTooltip(box.left + box.width / 2, track.getBoundingClientRect().top, el("b", describe(mark)), when);
+      showTooltip(
+        box.left + box.width / 2,
+        track.getBoundingClientRect().top,
+        el("b", describe(mark)),
+        when,
+      );
     };
     const leave = () => {
       point(index);
@@ -171,7 +204,10 @@ class Timeline {
 }
 
 function describe({ kind, label, since, until, line }) {
-  if (kind === "evidence") return [`Evidence ${report.evidence_lines.indexOf(line) + 1}`, label].filter(Boolean).join(". ");
+  if (kind === "evidence")
+    return [`Evidence ${report.evidence_lines.indexOf(line) + 1}`, label]
+      .filter(Boolean)
+      .join(". ");
   if (kind === "silence") return `Silent for ${duration(until - since)}`;
   return kind === "setup" ? `${label}, ${duration(until - since)}` : label;
 }

@@ -1,6 +1,6 @@
 // A scrolling list that has elements only for the rows in sight. Rows may have any height.
 
-const BLOCK_ROWS = 40;
+const BLOCK_ROWS = 25;
 const OVERSCAN_PX = 400;
 
 /** Rows come in blocks. A block out of sight is an empty element of its last or estimated height. */
@@ -102,7 +102,10 @@ class VirtualList {
     if (this.#filled.has(block)) return;
     const first = block * BLOCK_ROWS;
     const length = Math.min(BLOCK_ROWS, this.#count - first);
-    fill(this.#blocks[block], Array.from({ length }, (_, at) => this.#renderRow(first + at)));
+    fill(
+      this.#blocks[block],
+      Array.from({ length }, (_, at) => this.#renderRow(first + at)),
+    );
     this.#blocks[block].style.height = "";
     this.#filled.add(block);
   }
