@@ -13,7 +13,7 @@ _SHARED = ("base.css", "diagnosis.css", "dom.js", "format.js", "diagnosis.js", "
 _OWN = {
     "job": (
         *("changes.css", "timeline.css", "logs.css", "changes.js"),
-        *("log_text.js", "log_filters.js", "logs.js", "timeline.js", "job.js"),
+        *("log_text.js", "log_filters.js", "logs.js", "track.js", "timeline.js", "job.js"),
     ),
     "period": ("period.css", "histogram.js", "period.js"),
 }

@@ -27,10 +27,11 @@ function showChanges(changes, most = CHANGES_AT_FIRST) {
   if (!changes) return;
   const { against, differences, warnings, notes } = changes;
   const rows = [
-    ...differences.map(({ topic, name, before, after }) => [
+    ...differences.map(({ topic, name, before, after, remark }) => [
       topic,
       name && el("b", name),
       beforeAndAfter(before, after),
+      remark && el("span.badge.warn", remark),
     ]),
     ...warnings.map(({ text, count }) => [
       "new warnings",
@@ -63,7 +64,7 @@ function showChanges(changes, most = CHANGES_AT_FIRST) {
         rows
           .slice(0, most)
           .map(([topic, ...what], at) => [
-            topic !== rows[at - 1]?.[0] && el("dt", capitalised(topic)),
+            topic !== rows[at - 1]?.[0] && el("dt", capitalised(topic.replace("_", " "))),
             el("dd", what),
           ]),
       ),

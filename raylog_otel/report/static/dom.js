@@ -65,26 +65,35 @@ async function copy(text) {
   toastTimer = setTimeout(() => fill(byId("toast")), 1500);
 }
 
-/** Shows the tooltip above a point of the window. */
-function showTooltip(x, y, ...content) {
+/** Shows the tooltip above an element. */
+function showTooltip(element, ...content) {
+  const { left, width, top } = element.getBoundingClientRect();
   const tooltip = fill(byId("tooltip"), content);
   tooltip.hidden = false;
   const furthest = document.documentElement.clientWidth - tooltip.offsetWidth - 8;
-  tooltip.style.left = `${Math.max(8, Math.min(x - tooltip.offsetWidth / 2, furthest))}px`;
-  tooltip.style.top = `${Math.max(8, y - tooltip.offsetHeight - 6)}px`;
+  tooltip.style.left = `${Math.max(8, Math.min(left + (width - tooltip.offsetWidth) / 2, furthest))}px`;
+  tooltip.style.top = `${Math.max(8, top - tooltip.offsetHeight - 6)}px`;
 }
 
 function hideTooltip() {
   byId("tooltip").hidden = true;
 }
 
+/** Runs the action of a key in place of the browser's own. Its shortcuts are left alone. */
+function actOnKey(event, actions) {
+  if (!actions[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  actions[event.key]();
+}
+
 /** Has `/` put the cursor into a search field. */
 function searchOnSlash(field) {
-  addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target === field || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
+  const search = () => {
     field.focus();
     field.select();
+  };
+  addEventListener("keydown", (event) => {
+    if (event.target !== field) actOnKey(event, { "/": search });
   });
   field.form.onsubmit = (event) => event.preventDefault();
 }

@@ -14,6 +14,10 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const milliseconds = (time) => new Date(time).getTime();
 const percent = (share) => `${(share * 100).toFixed(3)}%`;
+const shareOf = (time, start, end) => Math.min(Math.max((time - start) / (end - start), 0), 1);
+// `Math.max(...values)` overflows the stack with a long list.
+const greatest = (values) => values.reduce((a, b) => Math.max(a, b));
+const least = (values) => values.reduce((a, b) => Math.min(a, b));
 const zoneName = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -65,7 +69,7 @@ function axis(start, end) {
     let label = step < SECOND ? exactClock(time).slice(0, -2) : clock(time);
     if (step >= MINUTE) label = label.slice(0, 5);
     if (step >= DAY || label === "00:00") label = date(time + HOUR).slice(5);
-    ticks.push(el("span", { style: { left: percent((time - start) / (end - start)) } }, label));
+    ticks.push(el("span", { style: { left: percent(shareOf(time, start, end)) } }, label));
   }
   return el("div.axis", { "aria-hidden": true }, ticks);
 }

@@ -6,8 +6,7 @@ const OUTCOMES = { bad: "failed", warn: "waiting", good: "succeeded", "": "other
 class TimeScale {
   /** From the first of some times to the last, in at most about so many round steps. */
   constructor(times, steps) {
-    const first = times.reduce((a, b) => Math.min(a, b));
-    const last = times.reduce((a, b) => Math.max(a, b));
+    const [first, last] = [least(times), greatest(times)];
     this.step = Math.max(roundStep(last - first, steps), SECOND);
     this.start = roundDown(first, this.step);
     this.steps = this.stepOf(last) + 1;
@@ -19,31 +18,25 @@ class TimeScale {
   }
 
   share(time) {
-    return Math.min(Math.max((time - this.start) / (this.end - this.start), 0), 1);
+    return shareOf(time, this.start, this.end);
   }
 }
 
-/** Each job has a `time` and a `tone`. The tallest bar stands for at least `least` jobs. */
-function histogram(jobs, scale, least) {
+/** Each job has a `time` and a `tone`. The tallest bar stands for at least `fewest` jobs. */
+function histogram(jobs, scale, fewest) {
   const steps = Map.groupBy(
     jobs.filter((job) => job.time),
     (job) => Math.max(scale.stepOf(job.time), 0),
   );
-  const most = Math.max(least, ...[...steps.values()].map((some) => some.length));
+  const most = Math.max(fewest, ...[...steps.values()].map((some) => some.length));
   const bars = [...steps].map(([step, some]) => {
     const counts = Object.keys(OUTCOMES)
       .map((tone) => [tone, some.filter((job) => job.tone === tone).length])
       .filter(([, count]) => count);
     const since = scale.start + step * scale.step;
     const onpointerenter = ({ target }) => {
-      const { left, width, top } = target.getBoundingClientRect();
       const words = counts.map(([tone, count]) => `${number(count)} ${OUTCOMES[tone]}`).join(", ");
-      showTooltip(
-        left + width / 2,
-        top,
-        el("b", words),
-        `${dateTime(since)} to ${clock(since + scale.step)}`,
-      );
+      showTooltip(target, el("b", words), `${dateTime(since)} to ${clock(since + scale.step)}`);
     };
     const style = { left: percent(step / scale.steps), width: percent(1 / scale.steps) };
     const parts = counts.map(([tone, count]) =>

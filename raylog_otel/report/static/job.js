@@ -80,4 +80,4 @@ showOmissions(report);
 showDiagnosis(report.why);
 showChanges(report.why.changes);
 showPage();
-new Timeline(new Logs());
+showTimeline(report.timeline, new Logs());

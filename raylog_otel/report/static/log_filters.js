@@ -3,7 +3,7 @@
 const LEVELS = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
 const DRIVER_LANE = "driver";
 
-const isAtLeast = (level, least) => LEVELS.indexOf(level) >= LEVELS.indexOf(least);
+const isAtLeast = (level, lowest) => LEVELS.indexOf(level) >= LEVELS.indexOf(lowest);
 const levelTone = (level) => (isAtLeast(level, "ERROR") ? "bad" : level === "WARN" ? "warn" : "");
 
 /** The driver first, and rank 2 before rank 10. */

@@ -49,8 +49,8 @@ function listed(names) {
 
 function showOverview() {
   const total = (count, tone) => el(`span.${count ? tone : ""}`, number(count));
-  const from = since || span.reduce((a, b) => Math.min(a, b));
-  const to = since ? report.made : span.reduce((a, b) => Math.max(a, b));
+  const from = since || least(span);
+  const to = since ? report.made : greatest(span);
   const clusters = listed(jobs.map((job) => job.cluster));
   const range = `${dateTime(from).slice(0, -3)} to ${dateTime(to)
     .slice(0, -3)
