@@ -52,6 +52,11 @@ def role(entry: Entry) -> str:
     return " ".join(f"{kind} {name}" for kind, name in roles.items() if name)
 
 
+def kind_of_process(entry: Entry) -> str:
+    names = Attr.PROCESS_TITLE, Attr.OPERATOR, Attr.ACTOR, Attr.TASK, Attr.SOURCE
+    return next(filter(None, map(entry.get, names)), "")
+
+
 def writer(entry: Entry) -> str:
     """In the user's terms where there are any, and otherwise the process or the file."""
     get, source = entry.get, entry.get(Attr.SOURCE)
@@ -59,8 +64,7 @@ def writer(entry: Entry) -> str:
     if said := role(entry):
         return f"{Origin.RAY} on {said}" if is_rays else said
     if get(Attr.PID) and source in (Source.WORKER, Source.TPU, Source.DRIVER):
-        names = Attr.PROCESS_TITLE, Attr.OPERATOR, Attr.ACTOR, Attr.TASK
-        return f"{next(filter(None, map(get, names)), source)}[{get(Attr.PID)}]"
+        return f"{kind_of_process(entry)}[{get(Attr.PID)}]"
     if source in (Source.DRIVER, Source.EVENT) and is_rays:
         return Origin.RAY
     return source if source == Source.DRIVER else get(Attr.FILE) or source

@@ -15,7 +15,14 @@ _OWN = {
         *("changes.css", "timeline.css", "logs.css", "changes.js"),
         *("log_text.js", "log_filters.js", "logs.js", "track.js", "timeline.js", "job.js"),
     ),
-    "period": ("period.css", "histogram.js", "period.js"),
+    "period": (
+        "period.css",
+        "histogram.js",
+        "overview.js",
+        "groups.js",
+        "job_list.js",
+        "period.js",
+    ),
 }
 
 

@@ -9,8 +9,6 @@ from raylog_otel.query.store import WORK_SOURCES, Query
 from raylog_otel.records import Entry
 from raylog_otel.schema import Attr, Event, Origin, Source, Tag
 
-DRIVER, WORKERS = "driver", "tasks and actors"
-
 _OWN_OUTPUT = job_output.own(Query())
 
 
@@ -19,7 +17,7 @@ class Writer(NamedTuple):
 
     node: str
     name: str
-    lane: str  # A role, DRIVER or WORKERS. Empty for the node's own lane.
+    lane: str  # Its role, or its name less the pid. Empty for the node's own lane.
     origin: str
     file: str
     level: str
@@ -63,7 +61,7 @@ def _lane(entry: Entry) -> str:
         return role
     if entry.get(Attr.ORIGIN) == Origin.RAY or source not in WORK_SOURCES:
         return ""
-    return DRIVER if source == Source.DRIVER else WORKERS
+    return source if source == Source.DRIVER else job_output.kind_of_process(entry)
 
 
 def _is_milestone(fields: Mapping[str, str]) -> bool:

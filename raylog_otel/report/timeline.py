@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from raylog_otel.records import ERROR, SEVERITIES, WARN
-from raylog_otel.report.lines import WORKERS, Line, Writer
+from raylog_otel.report.lines import Line, Writer
 from raylog_otel.schema import Origin
 
 MOST_LANES, MOST_EVENTS = 400, 2000
@@ -112,7 +112,7 @@ class Timeline:
     def _lane_of(self, writer: Writer) -> _Lane:
         key = _key(writer)
         if key not in self._lanes and key[1] and len(self._lanes) >= MOST_LANES:
-            key, self._has_merged_lanes = (writer.node, WORKERS), True
+            key, self._has_merged_lanes = (writer.node, "others"), True
         return self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
 
     def _append(self, outputs: list[Output], output: Output) -> None:

@@ -2,11 +2,9 @@
 
 const CHANGES_AT_FIRST = 8;
 
-const runName = (run) => run.submission_id ?? run.job_id;
-
 function changesHeadline(changes) {
   if (!changes?.summary) return null;
-  const link = el("a", { href: "#changes" }, `Changed since ${runName(changes.against)}`);
+  const link = el("a", { href: "#changes" }, `Changed since ${idOf(changes.against)}`);
   return el("p.changed", link, `: ${changes.summary}`);
 }
 
@@ -54,7 +52,7 @@ function showChanges(changes, most = CHANGES_AT_FIRST) {
     byId("changes"),
     el(
       "div.card-head",
-      el("h2", { id: "changes-title" }, `What changed since ${runName(against)}`),
+      el("h2", { id: "changes-title" }, `What changed since ${idOf(against)}`),
       el("span.aside", capitalised(about.filter(Boolean).join(", "))),
     ),
     rows.length > 0 &&

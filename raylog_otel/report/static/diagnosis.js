@@ -13,6 +13,12 @@ const CAUSES = {
   unknown: "Unknown cause",
 };
 
+const idOf = (job) => job.submission_id ?? job.job_id;
+
+function durationOf({ started, ended }) {
+  return started && ended && duration(Math.max(milliseconds(ended) - milliseconds(started), 0));
+}
+
 const stateBadge = (state) =>
   el(`span.badge.${TONES[state] ?? ""}`, capitalised(state.toLowerCase()));
 

@@ -71,7 +71,8 @@ function showTooltip(element, ...content) {
   const tooltip = fill(byId("tooltip"), content);
   tooltip.hidden = false;
   const furthest = document.documentElement.clientWidth - tooltip.offsetWidth - 8;
-  tooltip.style.left = `${Math.max(8, Math.min(left + (width - tooltip.offsetWidth) / 2, furthest))}px`;
+  const centred = left + (width - tooltip.offsetWidth) / 2;
+  tooltip.style.left = `${Math.max(8, Math.min(centred, furthest))}px`;
   tooltip.style.top = `${Math.max(8, top - tooltip.offsetHeight - 6)}px`;
 }
 

@@ -1,4 +1,5 @@
-// Times and numbers in words. A time is milliseconds or RFC 3339, and is shown in the reader's zone.
+// Times, numbers and names in words.
+// A time is milliseconds or RFC 3339, and is shown in the reader's zone.
 
 const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
 const TIME_STEPS = [
@@ -27,6 +28,24 @@ function shortened(name, width) {
   return name.length <= width ? name : `${name.slice(0, lead)}…${name.slice(lead + 1 - width)}`;
 }
 
+/** As in `ana, bo and 3 more`. */
+function firstOf(names, most) {
+  if (names.length <= most + 1) return names.join(", ");
+  return `${names.slice(0, most).join(", ")} and ${number(names.length - most)} more`;
+}
+
+/** The three commonest of some names. */
+function listed(names) {
+  const alike = [...Map.groupBy(names.filter(Boolean), (name) => name).values()];
+  alike.sort((a, b) => b.length - a.length || naturalOrder(a[0], b[0]));
+  const distinct = alike.map(([name]) => name);
+  return firstOf(distinct, 3);
+}
+
+function shellWord(word) {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`;
+}
+
 function clock(time) {
   const at = new Date(time);
   return [at.getHours(), at.getMinutes(), at.getSeconds()].map((part) => padded(part)).join(":");
@@ -37,8 +56,15 @@ function date(time) {
   return `${at.getFullYear()}-${padded(at.getMonth() + 1)}-${padded(at.getDate())}`;
 }
 
+const shortDate = (time) => date(time).slice(5);
 const dateTime = (time) => `${date(time)} ${clock(time)}`;
 const exactClock = (time) => `${clock(time)}.${padded(new Date(time).getMilliseconds(), 3)}`;
+
+/** To the minute, with the day only once if it is the same. */
+function timeRange(from, to, day = date) {
+  const [first, last] = [from, to].map((time) => `${day(time)} ${clock(time).slice(0, 5)}`);
+  return first === last ? first : `${first} to ${last.replace(`${day(from)} `, "")}`;
+}
 
 function duration(length) {
   const seconds = Math.round(length / SECOND);
@@ -68,7 +94,7 @@ function axis(start, end) {
   for (let time = roundDown(start, step) + step; time < end - (end - start) / 50; time += step) {
     let label = step < SECOND ? exactClock(time).slice(0, -2) : clock(time);
     if (step >= MINUTE) label = label.slice(0, 5);
-    if (step >= DAY || label === "00:00") label = date(time + HOUR).slice(5);
+    if (step >= DAY || label === "00:00") label = shortDate(time + HOUR);
     ticks.push(el("span", { style: { left: percent(shareOf(time, start, end)) } }, label));
   }
   return el("div.axis", { "aria-hidden": true }, ticks);

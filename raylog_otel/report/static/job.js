@@ -1,9 +1,8 @@
 // The page of one job.
 
 function showHeading(why) {
-  const id = why.submission_id ?? why.job_id;
+  const id = idOf(why);
   const name = why.job_name ?? id;
-  const length = why.started && why.ended && milliseconds(why.ended) - milliseconds(why.started);
   fill(byId("title"), el("h1", name), stateBadge(why.state), name !== id && el("code", id));
   const metadata = Object.entries(why.metadata).filter(
     ([, value]) => ![why.job_name, why.job_owner].includes(value),
@@ -13,7 +12,7 @@ function showHeading(why) {
     facts([
       ["Owner", why.job_owner],
       ["Started", why.started && dateTime(why.started)],
-      ["Duration", length && duration(Math.max(length, 0))],
+      ["Duration", durationOf(why)],
       ["Exit code", why.exit_code],
       ["Nodes", report.nodes || null],
       ["Cluster", why.cluster],
@@ -59,7 +58,8 @@ function showOmissions({ left_out, unread, since, records, limits }) {
       el("b", `${counted(count, "record")} of ${number(count + records.length)} are left out`),
       `, in ${counted(left_out.length, "place")} between `,
       [link(left_out[0], left_out[0].since), " and ", link(left_out.at(-1), left_out.at(-1).until)],
-      `. A report holds ${number(limits.records)} records or ${limits.characters / 1e6} million characters: `,
+      `. A report holds ${number(limits.records)} records `,
+      `or ${limits.characters / 1e6} million characters: `,
       "the start, the end and all around the evidence. ",
     ],
     unread.map((each) => [

@@ -155,10 +155,7 @@ class Logs {
     const style = this.#scroller.style;
     style.setProperty("--time-width", this.#hasManyDays ? "18ch" : "12ch");
     for (const key of ["node", "name"]) {
-      const longest = report.writers.reduce(
-        (most, writer) => Math.max(most, writer[key].length),
-        0,
-      );
+      const longest = greatest([0, ...report.writers.map((writer) => writer[key].length)]);
       style.setProperty(`--${key}-width`, `${Math.min(longest, WIDEST_NAME)}ch`);
     }
   }
@@ -192,7 +189,7 @@ class Logs {
       pattern: this.#pattern,
       onToggle: () => this.#toggle(item),
     });
-    const when = `${this.#hasManyDays ? `${date(time).slice(5)} ` : ""}${exactClock(time)}`;
+    const when = `${this.#hasManyDays ? `${shortDate(time)} ` : ""}${exactClock(time)}`;
     return el(
       `div.record.${levelTone(writer.level)}.${writer.origin === "ray" ? "of-ray" : ""}`,
       { onclick: (event) => this.#onClick(event, item) },
@@ -232,7 +229,7 @@ class Logs {
     copy(new URL(this.#address, location).href);
   }
 
-  /** To the next item in a direction that passes a test. With no current one, from those in sight. */
+  /** To the next item that passes a test, from the current one or else from those in sight. */
   #move(direction, test = () => true) {
     let index = this.#current ? this.#currentIndex + direction : this.#list.firstInSight;
     while (this.#shown[index] && !test(this.#shown[index])) index += direction;
@@ -247,7 +244,8 @@ class Logs {
 
   #onKey(event) {
     const isError = (item) => item.writer && levelTone(item.writer.level) === "bad";
-    const actions = {
+    if (event.target.closest(".empty")) return; // Enter is for its button.
+    actOnKey(event, {
       j: () => this.#move(1),
       k: () => this.#move(-1),
       ArrowDown: () => this.#move(1),
@@ -259,10 +257,6 @@ class Logs {
       Enter: () => this.#current && this.#toggle(this.#current),
       c: () => this.#current && this.#copyLink(),
       Escape: () => this.#clear(),
-    };
-    const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
-    if (!actions[event.key] || hasModifier || event.target.matches(".empty button")) return;
-    event.preventDefault();
-    actions[event.key]();
+    });
   }
 }

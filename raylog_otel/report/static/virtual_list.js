@@ -3,7 +3,7 @@
 const BLOCK_ROWS = 25;
 const OVERSCAN_PX = 400;
 
-/** Rows come in blocks. A block out of sight is an empty element of its last or estimated height. */
+/** Rows come in blocks. One out of sight is an empty element of its last or estimated height. */
 class VirtualList {
   #scroller;
   #renderRow;
