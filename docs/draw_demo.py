@@ -1,4 +1,4 @@
-"""Runs the demo on a terminal, and draws the commands that end it as docs/demo.svg.
+"""Runs the demo on a terminal, and draws its `jobs` and `why` as docs/demo.svg.
 
 python docs/draw_demo.py
 """
@@ -73,5 +73,6 @@ def draw(lines: list[str]) -> str:
 if __name__ == "__main__":
     printed = run_demo().splitlines()
     first = next(at for at, line in enumerate(printed) if "$ raylog-otel jobs" in line)
-    ending = [part for line in printed[first:] for part in wrapped(line)]
+    last = next(at for at, line in enumerate(printed) if "$ raylog-otel report" in line) - 1
+    ending = [part for line in printed[first:last] for part in wrapped(line)]
     Path(__file__).with_name("demo.svg").write_text(draw(ending), encoding="utf-8")

@@ -24,8 +24,11 @@ from raylog_otel.knowledge import messages
 from raylog_otel.records import ERROR, FATAL, SEVERITY_NAMES, WARN
 from raylog_otel.schema import Attr, Event, Source, Tag
 
+REPORT = "raylog-otel-demo.html"
+
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+_MOST_SHOWN = 12
 _COLUMNS = "{:<12} {:<9} {:<9.8} {:<14} {:<6} "
 _TAGS = (Attr.SOURCE, Tag.JOB_ID, Tag.NODE_ID, Tag.TPU_WORKER_ID)
 
@@ -131,9 +134,16 @@ def _ask_why(cluster: Cluster) -> None:
     ]
     failed = (job.submission_id for job in JOBS if job.ends_as == "FAILED")
     for words in (["jobs"], *(["why", name] for name in failed)):
-        print("\n" + Terminal().paint(f"$ raylog-otel {' '.join(words)}", BOLD))
-        if main([*words, *flags]):
+        if not _show_command(words, flags):
             raise DemoError(f"`raylog-otel {' '.join(words)}` failed")
+    # Where the current folder cannot be written, the command says so and the demo goes on.
+    if _show_command(["report", JOBS[-1].submission_id, "-o", REPORT], flags):
+        print(f"Open it in a browser: {Path(REPORT).absolute().as_uri()}")
+
+
+def _show_command(words: Sequence[str], flags: Sequence[str]) -> bool:
+    print("\n" + Terminal().paint(f"$ raylog-otel {' '.join(words)}", BOLD))
+    return main([*words, *flags]) == 0
 
 
 @contextmanager
@@ -169,12 +179,12 @@ def _step(doing: str) -> Iterator[None]:
 def _show_job(job: Job, records: Sequence[ReceivedRecord]) -> None:
     terminal = Terminal()
     own = [each for each in records if each.tags.get(Tag.SUBMISSION_ID) == job.submission_id]
-    shown = sorted(filter(_is_worth_showing, own), key=lambda record: record.time)
+    shown = sorted(filter(_is_worth_showing, own), key=lambda record: record.time)[-_MOST_SHOWN:]
     print(f"\n{terminal.paint(f'submission_id = {job.submission_id}', BOLD)}  {job.description}")
     print(terminal.paint(_COLUMNS.format(*_TAGS, "level") + "body", DIM))
     for record in shown:
         _show(record, terminal)
-    print(terminal.paint(f"and {len(own) - len(shown)} more of Ray's records with this tag", DIM))
+    print(terminal.paint(f"and {len(own) - len(shown)} more records with this tag", DIM))
 
 
 def _show_total(records: Sequence[ReceivedRecord]) -> None:

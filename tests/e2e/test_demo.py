@@ -28,7 +28,8 @@ def processes(mark):
     return found
 
 
-def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark):
+def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark, monkeypatch):
+    monkeypatch.chdir(mark)
     with Receiver() as backend:
         foreign = {"RAY_ADDRESS": "127.0.0.1:0", "OTEL_LOGS_EXPORTER": "none", "COLUMNS": "140"}
         result = raylog_otel("demo", "--endpoint", backend.endpoint, env=foreign, timeout=600)
@@ -43,10 +44,13 @@ def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark)
     assert re.search(r"^runtime_env .*ray.runtime_env_failed.*does-not-exist", broken, re.MULTILINE)
     assert len(backend.events("ray.job_failed")) == 2
     assert "from 2 nodes" in result.stdout
-    _, jobs, install, memory = result.stdout.split("$ raylog-otel ")
+    _, jobs, install, memory, report = result.stdout.split("$ raylog-otel ")
     assert re.search(r"^memory-hog .* FAILED .*\s+oom +out of memory", jobs, re.MULTILINE)
     assert "broken-install failed (install): does-not-exist could not be installed" in install
     assert re.search(r"memory-hog failed \(oom\): .* Ray killed load_dataset", memory)
+    page = Path(mark, "raylog-otel-demo.html")
+    assert page.as_uri() in report
+    assert '"name":"rank 1"' in page.read_text()
     until(lambda: not processes(mark))
 
 
