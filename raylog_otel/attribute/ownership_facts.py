@@ -41,6 +41,7 @@ class Excerpt:
                 yield self.time(stamp), line
 
 
+_RAYLET_SEARCH = LiteralSearch(messages.RAYLET_LITERALS)
 _GCS_SEARCH = LiteralSearch(messages.GCS_LITERALS)
 _CONTROLLER_SEARCH = LiteralSearch(libraries.CONTROLLER_LITERALS)
 _DEPLOYED_SEARCH = LiteralSearch(libraries.DEPLOYED_LITERALS)
@@ -272,7 +273,9 @@ def _raylet(excerpt: Excerpt, index: OwnerIndex) -> None:
         if found := messages.LEASE_WAITS.search(line):
             lease = messages.resources(found["resources"]), found["id"].decode()
             index.demands.refused_leases.add(time, lease)
-    for found in matching_lines(messages.RAYLET_ACTION, excerpt.data):
+    for found in filter(
+        None, map(messages.RAYLET_ACTION.match, _RAYLET_SEARCH.lines(excerpt.data))
+    ):
         time = excerpt.time(found)
         if found["pid"]:
             index.saw_spawn(time, int(found["pid"]))

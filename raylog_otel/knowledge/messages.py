@@ -159,6 +159,7 @@ RAYLET_ACTION = _compile(
     r"|Disconnecting .{0,200}?worker_id=(?P<worker>[0-9a-f]+))",
     re.M,
 )
+RAYLET_LITERALS = (b"Started worker", b"runtime env", b"already started", b"Disconnecting ")
 # Ray 2.44 also reports so an actor that it ended together with its job.
 WORKER_CRASH = _compile(r"A worker died or was killed(?!.*receives a SIGTERM)", re.DOTALL)
 WORKER_EXIT_CODE = re.compile(r"Worker exits with an exit code (\d{1,3})")
@@ -179,7 +180,10 @@ NAMED_SUBMISSION = _compile(
 )
 NAMED_DATASET = _compile(r"dataset_(?<=\bdataset_)\w{1,200}")
 NAMING_LITERALS = (
-    b"job",
+    b"job_id",
+    b"for job ",
+    b"of job ",
+    b"submission_id: ",
     b"Job ",
     b"worker_id=",
     b"Worker ID",
@@ -330,7 +334,13 @@ JOB_REGISTERED = _compile(
     r"(?:(?P<starts>Registering job\.|Adding job,)"
     r"|Marking job as finished\.|Finished marking job state,) job[_ ]id ?= ?(?P<job>[0-9a-f]{8})"
 )
-GCS_LITERALS = (b"easing worker f", b"lacement group", b"ing job", NODE_LEFT.encode())
+GCS_LITERALS = (
+    b"Leasing worker f",
+    b"t leasing worker f",
+    b"lacement group",
+    b"ing job",
+    NODE_LEFT.encode(),
+)
 
 
 def resources(text: bytes) -> str:

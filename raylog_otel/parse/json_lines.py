@@ -48,7 +48,8 @@ _WORKER = {**_LOGGING, "task_name": (Attr.TASK, str), "actor_name": (Attr.ACTOR,
 _RAY = {**_WORKER, "worker_id": (Attr.WORKER_ID, str)}
 
 _HEX = re.compile(r"[0-9a-fA-F]*")
-_ROUNDED = re.compile(rb"\de\+?\d\d")  # How orjson writes what was an integer beyond 64 bits.
+# How orjson writes what was an integer beyond 64 bits. Most of Ray's ids hold such text too.
+_ROUNDED = re.compile(rb"e(?<=\de)\+?\d{2,3}[,\]}]")
 _MAX_SHARED_BYTES = 2048
 
 # How Ray's formatter begins a line whose message has no escapes, and how newer releases end it.

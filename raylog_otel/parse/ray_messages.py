@@ -12,7 +12,7 @@ from raylog_otel.parse import terminal
 from raylog_otel.parse.timestamps import MILLISECONDS, Clock
 from raylog_otel.records import Record, RecordFields
 
-_START = re.compile(rf"\n(?:{formats.RAY_TEXT_START}|(?={formats.RAY_OTHER_START}))".encode(), re.M)
+_START = re.compile(rf"\n(?:{formats.RAY_TEXT_START}|{formats.RAY_OTHER_START})".encode(), re.M)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,64}m")
 _DUMP = messages.STATE_DUMP_PREFIX
 _AFTER_DUMP = re.compile(rb"\n(?!%b)" % re.escape(_DUMP))
@@ -25,8 +25,9 @@ class RayMessages:
 
     def __init__(self, read_line: Callable[[bytes, Clock], Record | None]) -> None:
         self._read_line = read_line
-        # By the text after the stamp: its fields, and the length of the prefix with a line end.
-        self._prefixes: dict[bytes, tuple[RecordFields, int]] = {}
+        # By the text after the stamp: the bracket before it, its fields, and the bytes that a
+        # message has beside its body.
+        self._prefixes: dict[bytes, tuple[bytes, RecordFields, int]] = {}
 
     def read(self, data: bytes, clock: Clock) -> tuple[list[Record], int]:
         """The messages with which `data` begins, and where they end. The last is never one."""
@@ -34,14 +35,16 @@ class RayMessages:
             return [], 0
         is_clean = terminal.is_clean(data)
         pieces = iter(_START.split(b"\n" + data)[1:])
-        prefix_of, second_of = self._prefixes.get, clock.get
+        prefix_of, second_of, part_of = self._prefixes.get, clock.get, MILLISECONDS.get
         records, offset = [], 0
         for bracket, stamp, fraction, rest, body in zip(*[pieces] * 5, strict=True):
             prefix = prefix_of(rest) or (rest and self._learn(bracket, stamp, rest, clock))
             if not (prefix and (second := second_of(stamp) or clock[stamp])):
                 break
-            fields, size = prefix
-            record = Record(offset, second + MILLISECONDS[fraction], fields, body)
+            its_bracket, fields, size = prefix
+            if bracket != its_bracket or (part := part_of(fraction)) is None:
+                break
+            record = Record(offset, second + part, fields, body)
             records.append(record)
             offset += size + len(body)
             if not (is_clean or terminal.is_clean(body)):
@@ -56,12 +59,13 @@ class RayMessages:
         return records, records.pop().offset if records else 0
 
     def _learn(
-        self, bracket: bytes | None, stamp: bytes, rest: bytes, clock: Clock
-    ) -> tuple[RecordFields, int] | None:
-        prefix = b"%b%b,000%b" % (bracket or b"", stamp, rest)
-        record = self._read_line(prefix, clock) if terminal.is_clean(prefix) else None
+        self, bracket: bytes, stamp: bytes, rest: bytes, clock: Clock
+    ) -> tuple[bytes, RecordFields, int] | None:
+        prefix = b"%b%b,000%b" % (bracket, stamp, rest)
+        is_plain = _NEWLINE not in prefix and terminal.is_clean(prefix)
+        record = self._read_line(prefix, clock) if is_plain else None
         if record is None or record.body:
             return None
         if len(self._prefixes) >= _MOST_PREFIXES:
             self._prefixes.clear()
-        return self._prefixes.setdefault(rest, (record.fields, len(prefix) + 1))
+        return self._prefixes.setdefault(rest, (bracket, record.fields, len(prefix) + 1))

@@ -198,25 +198,25 @@ def _quick_reader(row: Format, stamp_at: int, separator: bytes) -> Reader:
     every prefix that is new. A new second must have the separators of `asctime`.
     """
     read_by_pattern = _reader(row)
-    fraction_at, rest_at = stamp_at + 19, stamp_at + 23
-    width, last = len(separator), separator.rstrip()
+    seconds, milliseconds = slice(stamp_at, stamp_at + 19), slice(stamp_at + 19, stamp_at + 23)
+    rest = slice(stamp_at + 23, None)
+    last, fraction_of = separator.rstrip(), MILLISECONDS.get
     known_prefixes: dict[bytes, RecordFields] = {}
 
     def read(line: bytes, offset: int, clock: Clock) -> Record | None:
-        end = line.find(separator, rest_at) + width
-        if end < width:  # Only a line with no message can do without the space.
+        prefix, found, body = line.partition(separator)
+        if not found:  # Only a line with no message can do without the space.
             return read_by_pattern(line, offset, clock) if line.endswith(last) else None
-        fields = known_prefixes.get(line[rest_at:end])
-        fraction = MILLISECONDS.get(line[fraction_at:rest_at])
-        if fields and fraction is not None:
-            stamp = line[stamp_at:fraction_at]
+        fields = known_prefixes.get(prefix[rest])
+        if fields and (fraction := fraction_of(prefix[milliseconds])) is not None:
+            stamp = prefix[seconds]
             if second := clock.get(stamp) or (stamp[4::3] == b"-- ::" and clock[stamp]):
-                return Record(offset, second + fraction, fields, line[end:])
+                return Record(offset, second + fraction, fields, body)
         record = read_by_pattern(line, offset, clock)
-        if record and rest_at < end == len(line) - len(record.body):
+        if record and len(record.body) == len(body):
             if len(known_prefixes) >= 2048:
                 known_prefixes.clear()
-            known_prefixes[line[rest_at:end]] = record.fields
+            known_prefixes[prefix[rest]] = record.fields
         return record
 
     return read

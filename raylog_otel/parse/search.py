@@ -14,6 +14,9 @@ from raylog_otel.records import Record
 
 # The library searches with SIMD for up to 64 literals, and takes 8 times as long for more.
 _GROUP = 48
+# For literals with few distinct bytes it looks for each of those bytes instead, which takes up to
+# 30 times as long. These are in no text, and only make enough distinct bytes.
+_PADDING = [bytes([byte]) * 16 for byte in range(0xF8, 0xFC)]
 _OFFSET = attrgetter("offset")
 
 
@@ -24,6 +27,10 @@ def matching_lines(
     lines = BytesIO(data)
     starts = accumulate(map(len, lines), initial=lines.seek(start))
     return filter(None, map(pattern.match, repeat(data), starts))
+
+
+def _padded(literals: list[bytes]) -> list[bytes]:
+    return literals + _PADDING if len(literals) > 1 else literals
 
 
 class Interleaved(Record):
@@ -47,7 +54,7 @@ class LiteralSearch:
                 [each for each in groups[0] if (len(each) > 3) is long] for long in (True, False)
             ]
         self._finders = [
-            BytesAhoCorasick(group[at : at + _GROUP], matchkind=MatchKind.LeftmostFirst)
+            BytesAhoCorasick(_padded(group[at : at + _GROUP]), matchkind=MatchKind.LeftmostFirst)
             for group in groups
             for at in range(0, len(group), _GROUP)
         ]

@@ -142,6 +142,7 @@ def _civil(stamp: bytes, year: int) -> datetime | None:
         return None
 
 
+@lru_cache(maxsize=4096)
 def _local(stamp: bytes, year: int, zone: Zone) -> tuple[int, int]:
     """Both readings of a local time. They differ only in the hour that is repeated."""
     seconds = _SECONDS.get(stamp[-2:])

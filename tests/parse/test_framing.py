@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from raylog_otel.export.encode import encode, overhead, request
+from raylog_otel.export.encode import encode, encode_all, overhead, request
 from raylog_otel.records import SEVERITY_NAMES, Batch, Chunk, Mark, Record, RecordFields
 from tests.parse.test_blocks import BLOCKS, MEMORY_REPORT
 from tests.parse.test_readers import FORMATS
@@ -134,6 +134,19 @@ def test_the_encoder_agrees_with_the_stock_classes(batch):
             trace_id=fields.trace_id,
             span_id=fields.span_id,
         )
+
+
+@quick
+@given(
+    st.lists(st.builds(Batch, attributes, attributes, st.lists(records, max_size=3)), max_size=3)
+)
+def test_batches_encode_the_same_together_as_apart(batches):
+    assert encode_all(batches, 7) == [encode(batch, 7) for batch in batches]
+
+
+def test_a_record_too_large_for_its_size_field_is_not_encoded_wrongly():
+    with pytest.raises(OverflowError):
+        encode(Batch({}, {}, [Record(0, 1, RecordFields(), b"x" * 2**21)]), 7)
 
 
 @pytest.mark.parametrize("unit", ['env_vars": {"', "://a:", "Bearer ", "\r", "\x1b[", "(", "1%|"])

@@ -52,6 +52,7 @@ def read(line, in_worker):
         {"exc_text": "Traceback (most recent call last):\nValueError"},
         {"loss": float("nan")},
         {"big": 10**30},
+        {"big": [-(10**300), 1]},
         {f"key{number}": number for number in range(9)},
     ],
 )
@@ -67,6 +68,22 @@ def test_a_json_line_reads_the_same_in_rays_layout_as_in_another(more, in_worker
 )
 def test_a_line_that_only_begins_in_rays_layout_is_no_json(end):
     assert read(json.dumps(LINE)[:-1] + end, in_worker=True) is None
+
+
+@pytest.mark.parametrize("number", [2**64, -(10**30), 10**300])
+def test_an_integer_beyond_64_bits_keeps_its_digits(number):
+    attributes = read(json.dumps(LINE | {"one": number, "list": [number, 1]}), in_worker=True)[3]
+
+    assert attributes == {"fields.one": number, "fields.list": f"[{number}, 1]"}
+
+
+def test_lines_share_their_fields_though_an_id_looks_like_a_number():
+    read_line, clock = json_reader(8, in_worker=True), Clock(timezone.utc, WRITTEN)
+    lines = [json.dumps(LINE | {"message": text, "task_id": "ab5e12"}) for text in "ab"]
+
+    first, second = (read_line(line.encode(), 0, clock) for line in lines)
+
+    assert first.fields is second.fields
 
 
 @pytest.mark.parametrize("start", [0, 1, 3, 6])
