@@ -17,6 +17,7 @@ class OutputFile:
 
     def __init__(self, typed: str) -> None:
         """Refuses a path that cannot be written, before the records take their time to be read."""
+        self.is_written = False
         self._name = os.path.expanduser(clean(typed))
         if self._name == self.STDOUT:
             return
@@ -28,6 +29,7 @@ class OutputFile:
                 tempfile.TemporaryFile(dir=self._path.parent).close()
 
     def write(self, content: bytes) -> None:
+        self.is_written = True  # Or else it raises.
         if self._name == self.STDOUT:
             sys.stdout.buffer.write(content)
             return

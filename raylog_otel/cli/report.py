@@ -72,9 +72,12 @@ def run(args: argparse.Namespace) -> int:
             print(terminal.as_json(data))
         sources.tell_gaps(store)
 
-    return sources.answer(
-        args, tell, sources.by_either_id(Query(), args.job) if args.job else Query()
-    )
+    to_paste = sources.by_either_id(Query(), args.job) if args.job else Query()
+    code = sources.answer(args, tell, to_paste)
+    if output and not (code or output.is_written or args.paste):  # It gave a query instead.
+        terminal.notice("no page was written, since the records cannot be read without credentials")
+        return sources.UNREADABLE
+    return code
 
 
 def _check_flags(args: argparse.Namespace) -> None:

@@ -61,7 +61,7 @@ def timeline_and_logs(log: JobLog, evidence: Sequence[Entry]) -> Logs:
             timeline.mark(writer, mark)
         if is_evidence:
             numbers[key] = number
-            label = mark.label if mark and mark.kind == "event" else ""
+            label = mark.label if mark and mark.kind == "event" and mark.is_bad else ""
             timeline.mark(writer, Mark("evidence", line.time, line.time, number, label))
     writers: dict[Writer, int] = {}
     rows = list(_rows(excerpt.lines, writers))

@@ -43,7 +43,7 @@ def _writer(severity: int, items: tuple[tuple[str, str], ...]) -> Writer:
     is_own = any(query.fits_fields(severity, entry.fields) for query in _OWN_OUTPUT)
     is_setup = is_own and entry.get(Attr.SOURCE) == Source.RUNTIME_ENV and not entry.event
     return Writer(
-        node=entry.place or entry.get(Tag.CLUSTER) or "-",
+        node=entry.place or entry.get(Tag.CLUSTER) or "no node",
         name="set-up" if is_setup else job_output.writer(entry),
         lane=_lane(entry),
         origin=entry.get(Attr.ORIGIN),

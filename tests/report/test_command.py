@@ -6,11 +6,13 @@ import os
 import re
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from raylog_otel.records import SECOND
+from raylog_otel.records import SECOND, Entry
 from raylog_otel.report import excerpt, skimming, timeline
+from raylog_otel.report.masked_store import MaskedStore
 from tests.support.scenes import SESSION, WORKER_ID, traceback
 from tests.support.stores import row, shipped_rows
 
@@ -230,9 +232,12 @@ def test_secrets_that_a_backend_holds_are_masked(scene, loki, report, monkeypatc
     assert "python a.py --password" in page
 
 
-def test_a_path_that_is_no_text_is_named_as_missing(scene, training, cli):
-    Path(os.fsdecode(bytes(scene.head.folder) + b"/logs/caf\xe9.log.zst")).write_text("x")
-    assert cli("report", "train", *scene.flags, "--json").json["why"]["state"] == "FAILED"
+def test_lone_surrogates_do_not_reach_the_encoder():
+    entry = Entry(1, "a\ud800b", 0, {"log.file.name": "caf\udce9.log"})
+    store = MaskedStore(SimpleNamespace(read=lambda _: [entry], gaps=lambda: ["caf\udce9"]), [])
+
+    assert list(store.read([])) == [Entry(1, "a?b", 0, {"log.file.name": "caf?.log"})]
+    assert store.gaps() == ["caf?"]
 
 
 @pytest.mark.parametrize(
@@ -272,6 +277,12 @@ def test_a_failure_leaves_the_earlier_page_and_no_other_file(scene, training, cl
     assert result.code == 2
     assert f"cannot write {page} (No space left on device)" in result.err
     assert {each: each.read_text() for each in page.parent.iterdir()} == {page: "earlier"}
+
+
+def test_without_a_vendors_credentials_the_exit_code_says_that_there_is_no_page(cli, tmp_path):
+    result = cli("report", "train", "--from", "datadog", "-o", tmp_path / "page.html")
+    assert (result.code, list(tmp_path.iterdir())) == (3, [])
+    assert "no page was written" in result.err
 
 
 def test_a_link_a_private_file_and_a_pipe_stay_what_they_are(scene, training, cli, tmp_path):

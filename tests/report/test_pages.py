@@ -181,6 +181,21 @@ def test_only_a_web_address_is_a_link(job_data, browse, tmp_path, url, links):
     expect(page.locator(".advice a")).to_have_count(links)
 
 
+def test_of_many_lanes_the_one_that_stopped_first_is_shown_at_once(scene, report, browse):
+    job = scene.submit("train")
+    for rank in range(30):
+        at = 5 if rank == 27 else 50
+        job.task(at, 11 + rank, f"[rank{rank}]: {scene.worker.stamp(at)} INFO step")
+    job.exit(60, 1)
+
+    page = browse(report("train", *scene.flags))
+
+    expect(track(page, "rank 27")).to_contain_text("Silent for 56 s")
+    expect(track(page, "rank 26")).to_have_count(0)
+    page.get_by_role("button", name="Show all").click()
+    expect(track(page, "rank 26")).to_have_count(1)
+
+
 def test_the_policy_would_stop_a_script_that_got_in(job_page, chromium):
     job_page.write_text(job_page.read_text().replace("<body>", "<body><script>ran = 1</script>"))
     page = chromium.new_page()

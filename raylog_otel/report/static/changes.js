@@ -11,7 +11,7 @@ function changesHeadline(changes) {
 /** Both values, each with the words marked that the other lacks. */
 function beforeAndAfter(before, after) {
   if (!before || !after)
-    return [el(before ? "del" : "ins", before ?? after), el("i", before ? "gone" : "new")];
+    return [el(before ? "del" : "ins", before ?? after), el("i", before ? "removed" : "added")];
   const [old, now] = [before, after].map((value) => value.split(/([ =])/));
   const shown = (words, others, tag) =>
     el(

@@ -29,6 +29,7 @@ function toneOf({ cause, fingerprint, state }) {
 
 function causeName({ cause, kind, state }) {
   if (cause === "unknown" && state !== "FAILED") return "No known outcome";
+  if (kind === "running.silent") return "Silent";
   return CAUSES[cause] ?? (kind.startsWith("waiting.") ? "Waiting" : "No failure");
 }
 

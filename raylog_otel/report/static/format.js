@@ -91,7 +91,7 @@ function roundDown(time, step) {
 function axis(start, end) {
   const step = roundStep(end - start, 8);
   const ticks = [];
-  for (let time = roundDown(start, step) + step; time < end - (end - start) / 50; time += step) {
+  for (let time = roundDown(start, step) + step; time < end - (end - start) / 25; time += step) {
     let label = step < SECOND ? exactClock(time).slice(0, -2) : clock(time);
     if (step >= MINUTE) label = label.slice(0, 5);
     if (step >= DAY || label === "00:00") label = shortDate(time + HOUR);

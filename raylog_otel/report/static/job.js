@@ -80,4 +80,6 @@ showOmissions(report);
 showDiagnosis(report.why);
 showChanges(report.why.changes);
 showPage();
-showTimeline(report.timeline, new Logs());
+const logs = new Logs();
+showTimeline(report.timeline, logs);
+logs.followAddress(); // Last, since it scrolls.

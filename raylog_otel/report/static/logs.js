@@ -40,12 +40,11 @@ class Logs {
     byId("filters").onkeydown = (event) => {
       if (event.key === "Enter" && event.target.name === "q") this.#focus();
     };
-    addEventListener("hashchange", () => this.#followAddress());
+    addEventListener("hashchange", () => this.followAddress());
     addEventListener("click", (event) => this.#onLinkToLine(event));
     this.#apply({});
     // So that the page does not shrink under the reader, who filters it.
     this.#scroller.style.minHeight = `min(${this.#scroller.offsetHeight}px, var(--most-height))`;
-    this.#followAddress();
   }
 
   /** Shows what these filters keep, and stays at the current line if that is among it. */
@@ -78,7 +77,7 @@ class Logs {
     return `#${[this.#current && `L${this.#current.line}`, filters].filter(Boolean).join("&")}`;
   }
 
-  #followAddress() {
+  followAddress() {
     if (byId(location.hash.slice(1))) return; // A section, to which the browser scrolls.
     const values = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
     const line = location.hash.match(/^#L(\d+)/)?.[1];
@@ -231,7 +230,8 @@ class Logs {
 
   /** To the next item that passes a test, from the current one or else from those in sight. */
   #move(direction, test = () => true) {
-    let index = this.#current ? this.#currentIndex + direction : this.#list.firstInSight;
+    const isAtHand = this.#list.row(this.#currentIndex); // The reader may have scrolled far away.
+    let index = isAtHand ? this.#currentIndex + direction : this.#list.firstInSight;
     while (this.#shown[index] && !test(this.#shown[index])) index += direction;
     this.#moveTo(index);
   }
