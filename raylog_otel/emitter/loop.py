@@ -231,7 +231,9 @@ def announce_stopped(emitter: Emitter, lock: EmitterLock) -> None:
     lock.note_ended()
     emitter.reporter.report_last_kills(lock.node)
     emitter.reporter.stopped_nodes.add(lock.node.node_id)
-    if node_files.ended_abruptly(lock.reader.session_dir, lock.node.number):
+    # Ray kills a raylet that is slow to act on the signal to stop.
+    was_asked = emitter.waker.signalled_at is not None
+    if not was_asked and node_files.ended_abruptly(lock.reader.session_dir, lock.node.number):
         body = f"{_called(lock.node)} has died: {ABRUPT_END}"
         emitter.announce(lock.node, Event.NODE_STOPPED, body, ERROR, {Attr.REASON: ABRUPT_END})
     else:

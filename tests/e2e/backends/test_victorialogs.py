@@ -214,7 +214,7 @@ def test_an_alert_gives_the_cause_in_words(fired, rule, words):
     ("rule", "owner", "answer"),
     [
         ("RayJobFailed", "speech", "failed (exception): ValueError: batch 2"),
-        ("RayNodeDead", None, "killed"),
+        ("RayNodeDead", None, "died: it stopped answering the GCS"),
     ],
 )
 def test_an_alerts_command_can_be_pasted(incident, fired, tmp_path, rule, owner, answer):

@@ -70,7 +70,8 @@ def end_node(host):
 
 
 def assert_stop_was_shipped(receiver):
-    assert node_events(receiver).count("ray.node_stopped") == 1
+    (stopped,) = receiver.events("ray.node_stopped")
+    assert "reason" not in stopped.attributes  # It was told to stop, however its raylet then went.
     assert "last words" in receiver.bodies()
 
 
@@ -160,7 +161,7 @@ def test_an_emitter_that_dies_before_the_stop_is_acknowledged_sends_it_again(nod
     (emitter,) = node.emitters
     node.raylet().kill()
     log = node.session_dir / "raylog-otel" / "nodes" / "a1" / "emitter.log"
-    until(lambda: "has stopped" in log.read_text())
+    until(lambda: "has died" in log.read_text())
     emitter.kill()
     receiver.policy = lambda request: None
     until(lambda: not node.supervisors)
