@@ -13,7 +13,7 @@ from raylog_otel.diagnose.table import FailureTable
 from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures import cluster
 from raylog_otel.records import SECOND, Entry
-from raylog_otel.schema import Attr, Event, Tag
+from raylog_otel.schema import Attr, Cause, Event, Source, Tag
 
 _KILL_NOTICED_WITHIN = 15 * SECOND
 _NEARLY_FULL = 0.9
@@ -107,11 +107,11 @@ def lines_before_loss(entries: Iterable[Entry], node_id: str, time: int) -> list
 
 
 def last_error(lines: list[Entry], table: FailureTable) -> Error | None:
-    """Among a lost node's last lines, the one that tells most."""
-    said = [each.error for each in Output(lines, table).errors]
+    """Among a lost node's last lines, the one that tells most. A failed install ends no node."""
+    said = [e.error for e in Output(lines, table).errors if e.error.failure.cause != Cause.INSTALL]
     known = [each for each in said if each.is_root and each.summary]
     fatal = [each for each in said if each.entry.level == "FATAL"]
-    raised = [each for each in said if each.type]
+    raised = [e for e in said if e.type and e.entry.get(Attr.SOURCE) != Source.RUNTIME_ENV]
     return next(iter(known or fatal or raised), None)
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from raylog_otel.records import MINUTE, SECOND
-from tests.support.scenes import HEAD_ID, SESSION, WORKER_ID
+from tests.support.scenes import HEAD_ID, SESSION, WORKER_ID, traceback
 from tests.support.stores import row, shipped_rows
 
 SHUTDOWN = {
@@ -117,14 +117,21 @@ def test_a_killed_head_has_died_though_its_gcs_was_stopped_later(scene, why):
     assert why("--node", "head").out.startswith("head node ray-head/aaaaaa died: its raylet was")
 
 
-def test_what_an_agent_raises_once_the_raylet_has_gone_is_no_cause(scene, why):
-    error = "Error publishing node physical stats.\nTraceback (most recent call last):\n"
-    error += "  File \"a.py\", line 1, in f\nFileNotFoundError: No such file: '/proc/20/stat'"
-    scene.worker.python(99, "dashboard_agent.log", error, "ERROR")
+@pytest.mark.parametrize(
+    ("file", "heading", "is_shown"),
+    [
+        ("dashboard_agent.log", "Agent failed to run.", True),
+        ("dashboard_agent.log", "Error publishing node physical stats.", False),
+        ("runtime_env_setup-01000000.log", "Failed to install pip packages", False),
+    ],
+)
+def test_an_error_before_the_end_is_shown_if_it_may_be_the_cause(
+    scene, why, file, heading, is_shown
+):
+    scene.worker.python(99, file, f"{heading}\n{traceback('KeyError: 7')}", "ERROR")
     kill_raylet(scene)
-    assert (
-        why("--node", "bbbb", "--json").json["summary"] == "died: its raylet was killed or crashed"
-    )
+    summary = why("--node", "bbbb", "--json").json["summary"]
+    assert summary == "died: its raylet was killed or crashed" + "; after KeyError: 7" * is_shown
 
 
 @pytest.mark.parametrize(
