@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from raylog_otel.attribute import origins
@@ -26,7 +25,7 @@ from raylog_otel.node.log_paths import LogPaths
 from raylog_otel.parse import terminal
 from raylog_otel.parse.blocks import name_exceptions
 from raylog_otel.parse.framing import Frames, frame, split_long
-from raylog_otel.parse.readers import RAW, dialects
+from raylog_otel.parse.readers import RAW, Dialect, dialects
 from raylog_otel.parse.state import ParserState
 from raylog_otel.parse.timeline import Starts
 from raylog_otel.parse.timestamps import Clock, Zone, may_have_stamps, name_time
@@ -45,7 +44,6 @@ _MAX_FIELDS = 32  # Of a JSON line.
 _WITH_PRINTS = (Kind.WORKER, Kind.DRIVER, Kind.CUSTOM)
 
 _log = logging.getLogger(__name__)
-_describe = lru_cache(maxsize=1024)(files.describe)
 
 
 class Pipeline:
@@ -70,24 +68,22 @@ class Pipeline:
             settings = replace(settings, keep_copies=True)
         self._settings, self._zone, self._live = settings, zone, live
         self._paths = LogPaths(logs_dir, tpu_dir and tpu_dir.resolve(), settings)
-        self._index = OwnerIndex(zone)
-        self._evidence = EvidenceReader(str(logs_dir), self._index, live=live)
-        self._trials = Trials(logs_dir, self._index, live=live)
+        self.index = OwnerIndex(zone)
+        self._evidence = EvidenceReader(str(logs_dir), self.index, live=live)
+        self._trials = Trials(logs_dir, self.index, live=live)
         self._masker = Masker(settings.mask, settings.mask_pattern)
-        self._jobs = JobTable(
-            session_dir, settings, nodes.own, self._index, self._masker, live=live
-        )
-        self._gcs = Gcs(self._index, self._jobs)
-        self._train_copies = TrainCopies(logs_dir, self._index, self._paths.is_shipped)
+        self.jobs = JobTable(session_dir, settings, nodes.own, self.index, self._masker, live=live)
+        self._gcs = Gcs(self.index, self.jobs)
+        self._train_copies = TrainCopies(logs_dir, self.index, self._paths.is_shipped)
         self._dialects = dialects(_MAX_FIELDS, settings.keep_copies)
-        self._attribution = Attribution(self._index, nodes, self._gcs.ask, live=live)
+        self._attribution = Attribution(self.index, nodes, self._gcs.ask, live=live)
         table = failure_table(settings.rules)
-        self._events = EventRecogniser(self._index, table)
+        self._events = EventRecogniser(self.index, table)
         self._routine = RoutineLines() if settings.profile == LEAN else None
         parsers = (
             dialects(_MAX_FIELDS, keep_copies=False) if settings.keep_copies else self._dialects
         )
-        self._failed_jobs = FailedJobs(logs_dir, self._index, parsers, self._masker, table)
+        self._failed_jobs = FailedJobs(logs_dir, self.index, parsers, self._masker, table)
         self._session_start = _session_start(nodes, zone)
         self._has_faulted = False
         self.diagnoses_failures = True  # Off for a reader that would not look at the result.
@@ -114,6 +110,13 @@ class Pipeline:
             return not self._settings.exclude or self._paths.is_shipped(path)
         return self.identify(path) is not None
 
+    def read_evidence(self) -> None:
+        """For a reader that chooses logs by their owners. `process` does this by itself."""
+        self._evidence.look_around(self._attribution.nodes)
+
+    def dialect(self, log: LogInfo) -> Dialect:
+        return self._dialects[log.kind]
+
     def poll_gcs(self, now: float) -> None:
         """Keeps up with the evidence that is in no file: the GCS, and the workers' processes."""
         self._gcs.poll(self._attribution.nodes, now)
@@ -121,7 +124,7 @@ class Pipeline:
 
     def process(self, chunk: Chunk, now: float) -> Step:
         """Reads the evidence, which is all the I/O there is, and then runs the stages."""
-        log = _describe(chunk.log)
+        log = files.describe(chunk.log)
         try:
             self._evidence.prepare(log, chunk, self._attribution.nodes, now)
             self._trials.prepare(log, self._attribution.nodes.own)
@@ -152,7 +155,7 @@ class Pipeline:
         self, log: LogInfo, chunk: Chunk, starts: Starts, now: float, copies: Copies | None = None
     ) -> Step:
         state = ParserState.loads(chunk.parser_state)
-        filters = Filters(log, state, self._settings, self._index)
+        filters = Filters(log, state, self._settings, self.index)
         owner = self._attribution.of_log(log, state)
         if self._must_wait(owner, chunk, None, now):
             return Step([], 0, chunk.parser_state, _RETRY_S)
@@ -180,7 +183,7 @@ class Pipeline:
         shorten_reasons(events)
 
         batches = [batch for run in runs for batch in self._batches(log, chunk, run, state)]
-        batches = self._jobs.tag(log, batches, has_events=bool(events))
+        batches = self.jobs.tag(log, batches, has_events=bool(events))
         keep_within_limit(chunk.data, batches)
         named = [event.fields.event for event in events if event.fields.event]
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s, filters.dropped, named)
@@ -197,7 +200,7 @@ class Pipeline:
     def _must_wait(self, owner: Owner, chunk: Chunk, first: Record | None, now: float) -> bool:
         """Both questions are put at once, so that one look-up answers them."""
         has_gcs = self._attribution.nodes.own.can_ask_gcs
-        for_info = has_gcs and self._jobs.must_wait(owner, chunk, self._gcs.ask, now)
+        for_info = has_gcs and self.jobs.must_wait(owner, chunk, self._gcs.ask, now)
         return self._attribution.must_wait(owner, chunk, first, now) or for_info
 
     def stamps(
@@ -209,7 +212,7 @@ class Pipeline:
         """
         if not may_have_stamps(data, start):
             return  # A file of bare prints is spared a look at each line.
-        log = _describe(name)
+        log = files.describe(name)
         dialect, clock = self._dialects[log.kind], self._clock(log, written, 0)
         first, last = self._starts(log).possible(written)
         while start < end:
@@ -234,22 +237,22 @@ class Pipeline:
         state.rest, state.joined = frames.rest, frames.joined
         state.timeline.place(log.key, frames.records, chunk, Starts())
         self._masker.mask(data, frames.records, ())
-        run = Run(owner, origins.of_log(log, state, self._index), state.names(), frames.records)
-        batches = self._jobs.tag(log, self._batches(log, chunk, run, state), has_events=False)
+        run = Run(owner, origins.of_log(log, state, self.index), state.names(), frames.records)
+        batches = self.jobs.tag(log, self._batches(log, chunk, run, state), has_events=False)
         return Step(batches, frames.consumed, state.dumps(), frames.wait_s)
 
     def _starts(self, log: LogInfo) -> Starts:
         if log.kind is Kind.TPU:  # Its folder outlives Ray's sessions.
-            return Starts(file=self._index.tpu_file_start(log))
+            return Starts(file=self.index.tpu_file_start(log))
         if log.kind is Kind.CUSTOM:
             return Starts()
         return Starts(self._session_start, 0 if log.kind in _WITH_PRINTS else self._session_start)
 
     def _clock(self, log: LogInfo, written: int, previous: int) -> Clock:
-        if not (log.begun and (begun := self._index.tpu_file_start(log))):
+        if not (log.begun and (begun := self.index.tpu_file_start(log))):
             return Clock(self._zone, written, previous)
         return Clock(
-            self._zone, written, previous or begun, begun, self._index.tpu_offsets.get(log.pid)
+            self._zone, written, previous or begun, begun, self.index.tpu_offsets.get(log.pid)
         )
 
     def _batches(self, log: LogInfo, chunk: Chunk, run: Run, state: ParserState) -> list[Batch]:

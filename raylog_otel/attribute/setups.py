@@ -71,11 +71,11 @@ def of_agent_lines(
         if install.hash:
             record.fields = adding(record.fields, Attr.ENV_HASH, install.hash)
         if install not in by_install:
-            by_install[install] = _of_install(install, index, nodes)
+            by_install[install] = of_install(install, index, nodes)
         yield by_install[install]
 
 
-def _of_install(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owner:
+def of_install(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owner:
     askers = index.installs.askers(install)
     job_ids = {job_id for job_id, _ in askers}
     for_users = {job_id for job_id in job_ids if index.jobs.is_users(job_id)}

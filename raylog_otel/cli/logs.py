@@ -15,7 +15,7 @@ from raylog_otel.cli.terminal import CYAN, DIM, RED, YELLOW, Terminal
 from raylog_otel.query import job_output
 from raylog_otel.query.backends.dialect import literal
 from raylog_otel.query.catalog import Catalog, queries_of
-from raylog_otel.query.store import Query, Store
+from raylog_otel.query.store import Query, Store, newest
 from raylog_otel.records import Entry, rfc3339
 from raylog_otel.schema import Attr, Origin, Source, Tag
 
@@ -83,14 +83,17 @@ def run(args: argparse.Namespace) -> int:
 
     def tell(store: Store) -> None:
         if args.job:
-            job = Catalog(store, cluster=args.cluster).find(args.job)
+            job = Catalog(store, cluster=args.cluster).find(args.job, with_failures=False)
             views = job_output.own(query) if hides_ray else [query]
             queries = [each for view in views for each in queries_of(job, view)]
         else:
             queries = [query.of_cluster(args.cluster)]
         write = _as_json if args.json else _Lines(with_job=not args.job).of
-        groups = store.follow(queries) if args.follow else iter([store.read(queries)])
-        first = next(groups)
+        groups = store.follow(queries) if args.follow else iter(())
+        if args.follow:
+            first = next(groups)
+        else:
+            first = store.read(queries) if args.tail is None else newest(store, queries, args.tail)
         printed = _print(first if args.tail is None else deque(first, args.tail), write)
         if not (printed or args.follow):
             terminal.notice("no record fits")

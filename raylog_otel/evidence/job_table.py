@@ -24,9 +24,10 @@ from raylog_otel.node.identity import Node
 from raylog_otel.node.state import SavedInfo, SavedJob, StateFolder
 from raylog_otel.parse.timestamps import Clock
 from raylog_otel.records import SECOND, Batch, Chunk, Record
-from raylog_otel.schema import Tag
-from raylog_otel.transform.job_info import JobInfo, describe, size
-from raylog_otel.transform.masking import Masker
+from raylog_otel.schema import Attr, Tag
+from raylog_otel.tail import disk
+from raylog_otel.transform.job_info import CUT, JobInfo, describe, size
+from raylog_otel.transform.masking import MASK, Masker
 
 MAX_BYTES = 2 * 1024 * 1024
 _ENTRY_BYTES = 300  # Beside its texts.
@@ -104,6 +105,16 @@ class JobTable:
                     self._add_attributes(log, batch, record, info)
                 tagged.append(batch)
         return tagged
+
+    def ids_with(self, field: str, value: str) -> Iterator[str]:
+        """Of the submitted jobs whose events may have this name, owner or entrypoint."""
+        for (_, name), entry in self._entries.items():
+            if any(value == {**e.tags, **e.attributes}.get(field) for _, e in entry.uses):
+                yield name
+        as_logged = max(value.removesuffix(CUT).split(MASK), key=len).encode()
+        for name in self._index.submissions if field == Attr.ENTRYPOINT else ():
+            if as_logged in self._head_of_driver_log(name):
+                yield name
 
     def learn_submission(
         self, name: str, submitted: int, entrypoint: str, metadata: Mapping[str, str], checked: int
@@ -185,17 +196,22 @@ class JobTable:
 
     def _logged_entrypoint(self, name: str, submitted: int, event: Record) -> str:
         """Newer releases of Ray begin a driver's output with it, below any earlier job's."""
-        path = self._session_dir / "logs" / files.driver_log(name)
+        head = self._head_of_driver_log(name)
+        stamp = messages.ANY_LINE.match(head)
+        begun = Clock(self._index.zone, event.time).of_match(stamp) if stamp else 0
+        if abs(begun - submitted) >= _LOGGED_WITHIN:
+            return ""
+        before = f"\n{messages.RUNNING_ENTRYPOINT} {name}: "
+        return head.decode(errors="replace").partition(before)[2].partition("\n")[0]
+
+    def _head_of_driver_log(self, name: str) -> bytes:
         with suppress(OSError, ValueError):
-            if path.is_file() and not path.is_symlink():
-                with path.open("rb") as file:
-                    head = file.read(_DRIVER_LOG_HEAD_BYTES)
-                stamp = messages.ANY_LINE.match(head)
-                begun = Clock(self._index.zone, event.time).of_match(stamp) if stamp else 0
-                if abs(begun - submitted) < _LOGGED_WITHIN:
-                    before = f"\n{messages.RUNNING_ENTRYPOINT} {name}: "
-                    return head.decode(errors="replace").partition(before)[2].partition("\n")[0]
-        return ""
+            descriptor = disk.open_file(f"{self._session_dir}/logs/{files.driver_log(name)}")
+            try:
+                return disk.pread(descriptor, _DRIVER_LOG_HEAD_BYTES, 0)
+            finally:
+                disk.close(descriptor)
+        return b""
 
     def _submission(self, name: str) -> _Entry | None:
         """Looks for the file of `exec` once for each use of an id."""

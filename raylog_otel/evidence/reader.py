@@ -101,15 +101,18 @@ class EvidenceReader:
         # A busy worker's chunks are too many to look around for each.
         pause_s = _LOOK_EVERY_S if log.kind is Kind.WORKER and not chunk.final else 0.0
         if self._looked_at == -math.inf or (self._live and now > self._looked_at + pause_s):
-            self._looked_at = now
-            self._catch_up()
-            self._replicas.look(nodes.own.node_id)
+            self.look_around(nodes, now)
         self._see(log, chunk)
         if log.worker_id in self._index.serve_workers:
             self._replicas.look_at(self._index.worker(log.worker_id), nodes.own.node_id)
         self._index.on_head |= nodes.own.resource.get(Tag.ROLE) == "head"
         if nodes.others:
             self._find_node(log)
+
+    def look_around(self, nodes: SessionNodes, now: float = 0.0) -> None:
+        self._looked_at = now
+        self._catch_up()
+        self._replicas.look(nodes.own.node_id)
 
     def _see(self, log: LogInfo, chunk: Chunk) -> None:
         read = ownership_facts.reader_for(log)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 from raylog_otel.knowledge import exec_jobs, layouts, timestamps
 from raylog_otel.records import Part, Value
@@ -17,6 +18,12 @@ STAMPED_LOGS = ("raylet.out", "raylet.*.out", GCS_LOG, "python-core-*.log")
 JOB_EVENTS = "events/event_JOBS.log"
 AUTOSCALER_LOGS = ("monitor.log", "events/event_AUTOSCALER.log")
 DATA_LOG = "ray-data/ray-data.log"  # Repeats each dataset's own file.
+DRIVERS_CORE_LOGS = (
+    "python-core-driver-",
+    "java-core-driver-",
+    "cpp-core-driver-",
+)  # Their starts.
+PROCESS_EVENTS = ("event_CORE_WORKER_", "event_EXPORT_TASK_")  # Nearly all stay empty.
 SESSION_NAME = re.compile(rf"session_{timestamps.SESSION}_\d+")
 RAYLET_LOG = re.compile(r"raylet(?:\.(\d+))?\.out(?:\.(\d+))?")  # The node's number, and the part.
 PORT_FILE = re.compile(r"runtime_env_agent_port_([0-9a-f]+)")  # Beside logs/, named for its node.
@@ -158,6 +165,7 @@ def part_of(key: str) -> Part | None:
     return None if _NOT_A_LOG.fullmatch(key) else Part(key, 0)
 
 
+@lru_cache(maxsize=1024)
 def describe(key: str) -> LogInfo:
     kind, source, found = next(
         (kind, source, found)

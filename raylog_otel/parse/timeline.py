@@ -52,14 +52,16 @@ class Timeline:
             end = bisect_left(records, mark.end, start, key=attrgetter("offset"))
             if under := records[start:end]:
                 _drop_impossible_stamps(under, *starts.possible(chunk.copied or mark.time))
-                self._place_under(mark.time // MILLISECOND * MILLISECOND, under, salt)
+                written = mark.time // MILLISECOND * MILLISECOND
+                if written != self.written:
+                    self.not_before, self.written = self.written or self.not_before, written
+                    self._estimate_first(under, salt)
+                # By the offset in the file, so that where the chunk was cut makes no difference.
+                self._place_under(under, salt + chunk.position(under[0].offset) - under[0].offset)
             start = end
 
-    def _place_under(self, written: int, records: list[Record], salt: int) -> None:
-        if written != self.written:
-            self.not_before, self.written = self.written or self.not_before, written
-            self._estimate_first(records, salt)
-        earliest, latest = self.not_before - _SLACK, written + _SLACK
+    def _place_under(self, records: list[Record], salt: int) -> None:
+        earliest, latest = self.not_before - _SLACK, self.written + _SLACK
         last, anchor = self.last, self.anchor
         for record in records:
             stamp = record.time

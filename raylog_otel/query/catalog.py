@@ -1,47 +1,59 @@
-"""Finds the jobs among the records, and joins each one's ids, events and nodes."""
+"""Reads the records that show which jobs there are: those of all jobs, or of one."""
 
 import difflib
+import heapq
 import re
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timezone
+from operator import attrgetter
 
-from raylog_otel.attribute.index import Jobs
 from raylog_otel.diagnose.incidents import lost_node_id
 from raylog_otel.diagnose.job import Job, Scope
 from raylog_otel.knowledge import exec_jobs, files, libraries, messages
 from raylog_otel.parse.timestamps import name_time
-from raylog_otel.query import own_drivers
-from raylog_otel.query.store import Match, Query, Store
-from raylog_otel.records import DAY, ERROR, FATAL, MILLISECOND, MINUTE, SECOND, Entry
-from raylog_otel.schema import FILE_SOURCES, Attr, Event, JobState, Source, Tag
+from raylog_otel.query.job_list import ENDS, FAILURE_KEPT, INCIDENTS, SETUPS, JobList
+from raylog_otel.query.store import Match, Query, Store, without_repeats
+from raylog_otel.records import DAY, ERROR, FATAL, MINUTE, SECOND, Entry
+from raylog_otel.schema import FILE_SOURCES, Attr, Event, Source, Tag
 
-_ENDS = (Event.JOB_FINISHED, Event.JOB_FAILED)
-_SETUPS = (Event.ENV_READY, Event.ENV_FAILED)
-_INCIDENTS = (Event.OOM_KILL, Event.WORKER_CRASH, Event.TPU_ERROR, Event.GPU_ERROR)
-_OF_NODES = (Event.NODE_DEAD, Event.CONTAINER_EXIT, Event.NODE_STARTED)
-_JOB_QUERIES = (
-    Query().where(Attr.EVENT, Event.JOB_STARTED, *_ENDS, *_SETUPS, *_INCIDENTS, *_OF_NODES),
-    Query(text=messages.CORE_STARTS_OR_ENDS).where(Attr.SOURCE, Source.DRIVER),
-    Query(text=messages.CONNECTED).where_any(
-        Match(Attr.SOURCE, (Source.DRIVER,)), Match(Attr.FILE, ("dashboard",), prefix=True)
-    ),
+_STARTS_AND_ENDS = Query().where(Attr.EVENT, Event.JOB_STARTED, *ENDS)
+_CORE_LINES = Query(text=messages.CORE_STARTS_OR_ENDS).where_any(
+    Match(Attr.FILE, files.DRIVERS_CORE_LOGS, prefix=True)
+)
+_CONNECTS = Query(text=messages.CONNECTED).where(Attr.SOURCE, Source.DRIVER)
+_RAYS_CONNECTS = Query(text=messages.CONNECTED).where_any(
+    Match(Attr.FILE, ("dashboard",), prefix=True)
+)
+_OF_JOBS = (
+    Query().where(Attr.EVENT, Event.JOB_STARTED, *ENDS, *SETUPS),
+    _CORE_LINES,
+    _CONNECTS,
     Query(text=libraries.REPLICA_START_WORDS).where(Attr.SOURCE, Source.SERVE),
-    Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
-    Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
-    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER, Source.SYSTEM),
-    Query(min_severity=FATAL).where_any(Match(Attr.FILE, ("raylet.",), prefix=True)),
-    Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
+    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_STARTS).where(Attr.SOURCE, Source.DRIVER),
     Query(text=messages.ENTRYPOINT_EXITED).where(Attr.SOURCE, Source.DRIVER),
 )
+_INCIDENTS = Query().where(Attr.EVENT, *INCIDENTS)
+_OF_SESSIONS = (
+    Query().where(Attr.EVENT, Event.NODE_DEAD, Event.NODE_STARTED),
+    Query(text=messages.NODE_LEFT).where(Attr.FILE, files.GCS_LOG),
+    Query(text=messages.GCS_STOPPED).where(Attr.FILE, files.GCS_LOG),
+    Query(text=messages.GCS_LOST).where(Attr.SOURCE, Source.SYSTEM),
+    Query(text=messages.RAYLET_ENDED, min_severity=ERROR)
+    .where_any(Match(Attr.FILE, ("dashboard_agent", "runtime_env_agent"), prefix=True))
+    .where(Tag.ROLE, "head"),
+    Query(min_severity=FATAL).where_any(Match(Attr.FILE, ("raylet.",), prefix=True)),
+    Query(text=messages.START_TIMEOUT_WORDS).where(Attr.SOURCE, Source.SYSTEM),
+)
+_CONTAINER_KILLS = Query().where(Attr.EVENT, Event.CONTAINER_EXIT).where(Attr.REASON, "OOMKilled")
+_OF_ALL = (*_OF_JOBS, *_OF_SESSIONS, _RAYS_CONNECTS, _CONTAINER_KILLS)
+
 _SOME_HEARTBEATS = 5 * MINUTE
 _FINGERPRINT = re.compile("[0-9a-f]{12}")
-_TIMEOUT_NOTICED_WITHIN = 30 * SECOND
 _MOST_REPLICAS = 200  # More would make a query too long for a backend.
-_FAILURE_KEPT = 11 * MINUTE  # Ray answers with an install's failure for ten minutes.
+_MOST_FAILED_SETUPS = 100
 
 
 class NoSuchJob(Exception):
@@ -58,260 +70,231 @@ class Catalog:
     """The jobs in a store. With `since`, those that were there after it, each with all its past.
 
     With `until`, as they were before then. A submission id can be deleted and used again.
+    A catalog answers `jobs` or `find`, once. After `find`, it knows only what concerns that job.
     """
 
     def __init__(self, store: Store, since: int = 0, cluster: str = "", until: int = 0) -> None:
-        self._store, self._since, self._cluster = store, since, cluster
-        self._by_submission: dict[tuple[Scope, str], Job] = {}
-        self._by_job_id: dict[tuple[Scope, str], Job] = {}
-        self._clusters: dict[str, set[str]] = defaultdict(set)  # Their names, by session.
-        self._exec_sessions: dict[str, Entry] = {}  # A record of each such job's last session.
-        self.nodes: dict[str, Entry] = {}
-        self._by_hash: dict[tuple[Scope, str], list[Entry]] = defaultdict(list)
-        self._start_timeouts: list[Entry] = []
-        self._without_gcs: list[Entry] = []  # The last words of raylets that could not reach it.
-        self.setups: list[Entry] = []
-        self.node_losses: list[Entry] = []
-        self.all_jobs: list[Job] = []
-        span = _of_sessions_since(store, since) if since else Query()
-        found = store.read([_narrowed(each, span) for each in _JOB_QUERIES]) if span else ()
-        self._job_records = [
-            entry._replace(body="") if entry.event == Event.ENV_READY else entry
-            for entry in found
-            if not until or entry.time < until
-        ]
-        self._learn_ids(self._job_records)
-        self._pair_across_folders()
-        own = own_drivers.find(self._job_records)
-        self._of_ray = {(self.scope(entry), job_id) for entry, job_id in own}
+        self._store, self._since, self._cluster, self._until = store, since, cluster, until
+        self._span = _of_sessions_since(store, since) if since else Query()
+        self._records: list[Entry] = []
+        self._placements: list[Entry] = []
+        self._list = JobList([], [])
+        self._has_all_jobs = False
+
+    @property
+    def nodes(self) -> dict[str, Entry]:
+        """Some record of each, for its names."""
+        return self._list.nodes
+
+    @property
+    def setups(self) -> list[Entry]:
+        return self._list.setups
+
+    @property
+    def node_losses(self) -> list[Entry]:
+        return self._list.node_losses
+
+    def scope(self, entry: Entry) -> Scope:
+        return self._list.scope(entry)
 
     def jobs(self) -> list[Job]:
-        """All of them, oldest first. A catalog answers this or `find`, once."""
-        jobs = self._build(self._store.placements(Query(since=self._since)))
+        """All of them, oldest first."""
+        self._has_all_jobs = True
+        self._read([*_OF_ALL, _INCIDENTS])
+        self._placements = self._store.placements(Query(since=self._since, until=self._until))
+        jobs = self._join().chosen
         self._add_earlier_nodes(jobs)
         return jobs
 
-    def find(self, name: str) -> Job:
-        """By its submission id, its job id, or its failure's fingerprint. Raises NoSuchJob."""
+    def find(self, name: str, *, with_failures: bool = True) -> Job:
+        """By its submission id, its job id, or its failure's fingerprint. Raises NoSuchJob.
+
+        Without `with_failures`, the job lacks its incidents, which may have to be searched for.
+        """
+        self._read(_with_ids(each, name) for each in (_STARTS_AND_ENDS, _CORE_LINES))
         name, scope = self._latest_with_fingerprint(name) or (name, None)
-        known = [job for job in self._by_submission.values() if _is_called(job, name)]
-        submission_ids = {name, *(job.submission_id for job in known)}
-        job_ids = {name.lower(), *(job_id for job in known for job_id in job.job_ids)}
-        either = Match(Tag.SUBMISSION_ID, tuple(submission_ids)), Match(Tag.JOB_ID, tuple(job_ids))
-        wanted = self._while_running(Query(since=self._since).where_any(*either))
-        jobs = self._build(self._store.placements(wanted))
-        found = [job for job in jobs if _is_called(job, name) and scope in (None, job.scope)]
-        found = [job for job in found if job.submission_id == name] or found
+        if scope:
+            self._read(_with_ids(each, name) for each in (_STARTS_AND_ENDS, _CORE_LINES))
+        found = self._read_job(name, scope, with_failures)
+        if not found:  # To offer the near matches.
+            self._has_all_jobs = True
+            self._read([*_OF_ALL, _with_ids(_INCIDENTS, name)])
+            found = self._join().called(name, scope)
         if len(found) == 1:
             self._add_earlier_nodes(found)
             return found[0]
         if found:
             message = f"{len(found)} jobs are called {name!r}: pick one with --cluster"
             raise NoSuchJob(message, found, ambiguous=True)
-        raise NoSuchJob(f"found no job {name!r}", _near(name, jobs), ambiguous=False)
+        raise NoSuchJob(f"found no job {name!r}", _near(name, self._list.chosen), ambiguous=False)
 
-    def scope(self, entry: Entry) -> Scope:
-        """A job of `exec` may begin before any session, and go through several."""
-        entry = self._exec_sessions.get(entry.get(Tag.SUBMISSION_ID), entry)
-        session = entry.get(Tag.SESSION)
-        names = self._clusters[session] if session else set()
-        return Scope(entry.get(Tag.CLUSTER) or (min(names) if len(names) == 1 else ""), session)
+    def jobs_beside(self, job: Job) -> list[Job]:
+        """Those of its cluster that were there while it was, and perhaps others."""
+        if self._has_all_jobs:
+            return [each for each in self._list.all_jobs if each.scope == job.scope]
+        others = JobList(self._of_contemporaries(job), []).all_jobs
+        return [each for each in others if each.name != job.name]
+
+    def _read_job(self, name: str, scope: Scope | None, with_failures: bool) -> list[Job]:
+        """Each read may show another id of the job, or that the name is that of two."""
+        found = self._join().called(name, scope)
+        placed: Query | None = None
+        read: list[Query] = []
+        while True:
+            if (of_ids := _with_ids(Query(since=self._since), name, found)) != placed:
+                self._placements = self._store.placements(self._while_running(of_ids))
+                found = self._join().called(name, scope)
+                placed = _with_ids(Query(since=self._since), name, found)
+            queries = list(self._queries_of(name, found, with_failures)) if found else read
+            if queries == read:
+                break
+            self._read(read := queries)
+            self._read(self._of_unpaired_drivers(found))
+            found = self._join().called(name, scope)
+        if len(found) == 1:
+            self._read_surroundings(found[0], with_failures)
+        return self._join().called(name, scope)
+
+    def _queries_of(self, name: str, jobs: list[Job], with_failures: bool) -> Iterator[Query]:
+        """Their own records, and those on their sessions' nodes."""
+        names = {job.submission_id for job in jobs} - {""}
+        own = [each for each in self._records if each.get(Tag.SUBMISSION_ID) in names]
+        # A job of `exec` may begin before any session, and go through several.
+        sessions = {e.get(Tag.SESSION) for e in own if exec_jobs.is_id(e.get(Tag.SUBMISSION_ID))}
+        sessions |= {job.scope.session for job in jobs}
+        # From the first use of its id. A day more, for stamps that were read in the wrong zone.
+        starts = [*(job.started or 0 for job in jobs), *(each.time for each in own)]
+        ends = [0 if job.replicas else job.ended or 0 for job in jobs]  # Those outlive it.
+        span = Query(since=max(min(starts) - DAY, 0), until=max(ends) + DAY if all(ends) else 0)
+        if with_failures and len(jobs) == 1:  # Kubernetes' records name no session.
+            yield from self._container_kills(jobs[0].node_ids, span)
+        span = span.where(Tag.SESSION, *sorted(sessions))
+        of_jobs = (*_OF_JOBS, _INCIDENTS) if with_failures and len(jobs) == 1 else _OF_JOBS
+        for query in (*(_with_ids(each, name, jobs) for each in of_jobs), *_OF_SESSIONS):
+            yield _narrowed(query, span)
+
+    def _of_unpaired_drivers(self, jobs: list[Job]) -> Iterator[Query]:
+        """Whose a driver is, a submission's or Ray's own, shows in the lines of those around it."""
+        for job in jobs:
+            times = [
+                each.time
+                for each in self._records
+                if each.body.startswith((messages.CONNECTED, messages.CORE_STARTS))
+                and not (each.get(Tag.SUBMISSION_ID) and each.get(Tag.JOB_ID))
+                and job.owns(each)
+                and self.scope(each) == job.scope
+            ]
+            connects = _CONNECTS.where(Tag.JOB_ID, ""), _RAYS_CONNECTS
+            for query in (*connects, _CORE_LINES.where(Tag.SUBMISSION_ID, "")) if times else ():
+                around = replace(query, since=times[0] - MINUTE, until=times[-1] + MINUTE)
+                yield within(job.scope, around)
+
+    def _read_surroundings(self, job: Job, with_failures: bool) -> None:
+        """The records that bear none of its ids, and whose worth shows only in its own."""
+        during = Query(since=job.started or 0, until=job.ended + MINUTE if job.ended else 0)
+        queries = []
+        if job.never_ran and job.end and not job.failed_setups:
+            alike = within(job.scope, Query().where(Attr.EVENT, Event.ENV_FAILED))
+            alike = alike.where(Attr.ENV_HASH, job.end.get(Attr.ENV_HASH))
+            timely = replace(
+                alike, since=job.end.time - FAILURE_KEPT, until=job.end.time + 2 * SECOND
+            )
+            if not self._read([timely]):
+                queries.append(replace(alike, last=_MOST_FAILED_SETUPS))
+        elif job.env_hashes and job.started:
+            shared = during.where(Attr.EVENT, *SETUPS).where(Attr.ENV_HASH, *sorted(job.env_hashes))
+            queries.append(
+                within(job.scope, shared.where(Tag.SUBMISSION_ID, "").where(Tag.JOB_ID, ""))
+            )
+        self._read(queries)
+        if with_failures:
+            self._read_lost_nodes(job, during)
+        if self._list.start_timeouts and not job.has_run:  # One may be another job's.
+            self._add(self._of_contemporaries(job))
+
+    def _read_lost_nodes(self, job: Job, during: Query) -> None:
+        """Its error may name one on which it left no record."""
+        lost = {lost_node_id(each) for each in self.node_losses if each.time >= during.since}
+        lost -= {"", *job.node_ids}
+        if unnamed := sorted(lost - self.nodes.keys()):
+            last = Query(since=max(during.since - DAY, 0), last=1, per=Tag.NODE_ID)
+            last = last.where_any(Match(Attr.FILE, ("raylet.",), prefix=True))
+            self._read([within(job.scope, last.where(Tag.NODE_ID, *unnamed))])
+            self._join()
+        self._read(self._container_kills(lost, during))
+
+    def _container_kills(self, node_ids: set[str], span: Query) -> Iterator[Query]:
+        nodes = filter(None, map(self.nodes.get, node_ids))
+        if pods := {each.get(Tag.POD) or each.get(Tag.HOST) for each in nodes} - {""}:
+            yield _narrowed(_CONTAINER_KILLS.where(Tag.POD, *sorted(pods)), span)
+
+    def _of_contemporaries(self, job: Job) -> list[Entry]:
+        """The records of the jobs that had begun and not ended at some time of its life."""
+        until = job.ended + DAY if job.ended else 0
+        ends = _STARTS_AND_ENDS, _CORE_LINES.where(Tag.SUBMISSION_ID, ""), _RAYS_CONNECTS
+        records = self._fetch(
+            within(job.scope, replace(e, until=until)) for e in (*ends, *_OF_SESSIONS)
+        )
+        others = [
+            each
+            for each in JobList(records, []).all_jobs
+            if (each.started or 0) <= (job.ended or each.started or 0) + MINUTE
+            and (not each.ended or each.ended >= (job.started or 0) - MINUTE)
+        ]
+        more = self._fetch(
+            within(job.scope, _with_ids(each, job.name, others)) for each in _OF_JOBS
+        )
+        return _merged(more, records)
+
+    def _read(self, queries: Iterable[Query]) -> list[Entry]:
+        self._add(found := self._fetch(queries))
+        return found
+
+    def _add(self, records: list[Entry]) -> None:
+        self._records = _merged(records, self._records)
+
+    def _fetch(self, queries: Iterable[Query]) -> list[Entry]:
+        if not (span := self._span) or not (asked := [_narrowed(e, span) for e in queries]):
+            return []
+        return [
+            entry._replace(body="") if entry.event == Event.ENV_READY else entry
+            for entry in self._store.read(asked)
+            if not self._until or entry.time < self._until
+        ]
+
+    def _join(self) -> JobList:
+        self._list = JobList(self._records, self._placements, self._since, self._cluster)
+        return self._list
 
     def _latest_with_fingerprint(self, text: str) -> tuple[str, Scope] | None:
         """An alert that stands for many jobs can name only this. A submission id beats it."""
-        is_an_id = any(each.get(Tag.SUBMISSION_ID) == text for each in self._job_records)
-        if is_an_id or not _FINGERPRINT.fullmatch(text):
+        if self._records or not _FINGERPRINT.fullmatch(text):
             return None
-        query = Query(since=self._since).where(Attr.FAILURE_FINGERPRINT, text)
-        ends = [each for each in self._store.read([query]) if self._is_chosen(self.scope(each))]
-        if not ends:
+        ends = list(
+            self._store.read([Query(since=self._since).where(Attr.FAILURE_FINGERPRINT, text)])
+        )
+        known = JobList(ends, [], cluster=self._cluster)
+        if not (ends := [each for each in ends if known.is_chosen(known.scope(each))]):
             return None
-        return ends[-1].get(Tag.SUBMISSION_ID) or ends[-1].get(Tag.JOB_ID), self.scope(ends[-1])
+        return ends[-1].get(Tag.SUBMISSION_ID) or ends[-1].get(Tag.JOB_ID), known.scope(ends[-1])
 
     def _while_running(self, query: Query) -> Query:
         """A day more on each side, since stamps that were read in the wrong zone are hours off."""
-        own = [each for each in self._job_records if query.fits_fields(0, each.fields)]
+        own = [each for each in self._records if query.fits_fields(0, each.fields)]
         starts = sum(each.event == Event.JOB_STARTED for each in own)
         if not starts:
-            return query
-        has_ended = sum(each.event in _ENDS for each in own) >= starts
+            return replace(query, until=self._until)
+        has_ended = sum(each.event in ENDS for each in own) >= starts
         since = max(query.since, own[0].time - DAY)
         until = max(own[-1].time, since) + DAY if has_ended else 0
-        return replace(query, since=since, until=until)
-
-    def _learn_ids(self, entries: list[Entry]) -> None:
-        self._exec_sessions = {
-            each.get(Tag.SUBMISSION_ID): each
-            for each in entries
-            if each.get(Tag.SESSION) and exec_jobs.is_id(each.get(Tag.SUBMISSION_ID))
-        } | self._exec_sessions
-        for entry in entries:
-            self._clusters[entry.get(Tag.SESSION)].update(filter(None, [entry.get(Tag.CLUSTER)]))
-            self.nodes[entry.get(Tag.NODE_ID)] = entry
-        for entry in entries:
-            if entry.get(Tag.SUBMISSION_ID) and entry.get(Tag.JOB_ID):
-                self._link(entry)
-
-    def _build(self, placements: list[Entry]) -> list[Job]:
-        self._learn_ids(placements)
-        recent = set()
-        for entry in self._job_records:
-            self._file(entry)
-            if job := self._job_of(entry):
-                job.learn_info(entry)
-                recent.update([job] if entry.time >= self._since else [])
-        for entry in placements:
-            if job := self._job_of(entry):
-                job.node_ids.add(entry.get(Tag.NODE_ID))
-                recent.add(job)
-                if not job.entrypoint:  # Else its events say it, and for this use of its id.
-                    job.learn_info(entry)
-        drivers = (job for key, job in self._by_job_id.items() if key not in self._of_ray)
-        jobs = dict.fromkeys([*self._by_submission.values(), *drivers])
-        self.all_jobs = list(jobs)
-        for timeout in self._start_timeouts:
-            self._end_by_timeout(timeout)
-        self._end_by_lost_gcs()
-        for job in jobs:
-            job.setups += self._shared_setups(job)
-            job.node_ids |= {each.get(Tag.NODE_ID) for each in job.failed_setups}
-            job.node_ids.discard("")
-        chosen = [
-            job for job in jobs if self._is_chosen(job.scope) and (job in recent or job.is_active)
-        ]
-        own = {id(each) for job in chosen for each in job.setups}
-        self.setups = [each for each in self.setups if each.time >= self._since or id(each) in own]
-        return sorted(chosen, key=lambda job: (job.started or 0, job.scope, job.name))
+        return replace(query, since=since, until=self._until or until)
 
     def _add_earlier_nodes(self, jobs: list[Job]) -> None:
         """Those that the jobs had left before `since`. One may have died under its job."""
         starts = {job: job.started for job in jobs if job.started and job.started < self._since}
-        if not starts:
-            return
-        query = Query(since=min(starts.values()), until=self._since).where_any(
-            Match(Tag.SUBMISSION_ID, tuple(filter(None, (job.submission_id for job in starts)))),
-            Match(Tag.JOB_ID, tuple(each for job in starts for each in job.job_ids)),
-        )
-        for entry in self._store.placements(query):
-            if (job := self._job_of(entry)) and (node_id := entry.get(Tag.NODE_ID)):
-                job.node_ids.add(node_id)
-                self.nodes.setdefault(node_id, entry)
-
-    def _is_chosen(self, scope: Scope) -> bool:
-        return not self._cluster or scope.is_called(self._cluster)
-
-    def _link(self, entry: Entry) -> None:
-        job, job_id = self._job_of(entry), entry.get(Tag.JOB_ID)
-        if job and job_id not in job.job_ids and job.scope.session == entry.get(Tag.SESSION):
-            job.job_ids.append(job_id)
-            self._by_job_id[job.scope, job_id] = job
-
-    def _pair_across_folders(self) -> None:
-        """Where nodes share a host, a driver's two logs can be in different session folders."""
-        by_host: dict[tuple[Scope, str], Jobs] = defaultdict(Jobs)
-        connects = []
-        for entry in self._job_records:
-            if (
-                entry.event
-                or not entry.get(Tag.HOST)
-                or (entry.get(Tag.SUBMISSION_ID) and entry.get(Tag.JOB_ID))
-            ):
-                continue
-            jobs = by_host[self.scope(entry), entry.get(Tag.HOST)]
-            stamp = entry.time // MILLISECOND * MILLISECOND
-            if entry.body.startswith(messages.CONNECTED) and entry.get(Tag.SUBMISSION_ID):
-                jobs.saw_connect(stamp, entry.get(Tag.SUBMISSION_ID))
-                connects.append((entry, jobs))
-            elif entry.body.startswith(messages.CORE_STARTS) and entry.get(Tag.JOB_ID):
-                jobs.saw_core_log(stamp, entry.get(Tag.JOB_ID))
-        for entry, jobs in connects:
-            for job_id in jobs.drivers_of(entry.get(Tag.SUBMISSION_ID)):
-                if (self.scope(entry), job_id) not in self._by_job_id:
-                    self._link(entry._replace(fields={**entry.fields, Tag.JOB_ID: job_id}))
-
-    def _job_of(self, entry: Entry) -> Job | None:
-        scope = self.scope(entry)
-        if name := entry.get(Tag.SUBMISSION_ID):
-            return self._by_submission.setdefault((scope, name), Job(scope, name))
-        if name := entry.get(Tag.JOB_ID):
-            return self._by_job_id.setdefault((scope, name), Job(scope, job_ids=[name]))
-        return None
-
-    def _file(self, entry: Entry) -> None:
-        job, event, file = self._job_of(entry), entry.event, entry.get(Attr.FILE)
-        if event in _SETUPS and self._is_chosen(self.scope(entry)):
-            self.setups.append(entry)
-            if event == Event.ENV_FAILED or job is None:
-                self._by_hash[self.scope(entry), entry.get(Attr.ENV_HASH)].append(entry)
-        if event in (Event.NODE_DEAD, Event.CONTAINER_EXIT) or file == files.GCS_LOG:
-            self.node_losses.append(entry)
-        elif job is None:
-            if messages.START_TIMEOUT.match(entry.body):
-                self._start_timeouts.append(entry)
-            elif entry.body.startswith(messages.GCS_LOST) and file.startswith("raylet."):
-                self._without_gcs.append(entry)
-            elif files.RAYLET_LOG.fullmatch(file) and entry.severity >= FATAL:
-                self.node_losses.append(entry)
-        elif not event and entry.get(Attr.REPLICA):
-            job.replicas.add(entry.get(Attr.REPLICA))
-        elif event == Event.JOB_STARTED:
-            if job.end:
-                job.start_anew()
-            job.start = entry
-            job.was_started |= exec_jobs.is_id(job.submission_id)
-        elif event in _ENDS:
-            job.end = entry
-            if re.fullmatch(r"-?\d{1,3}", exit_code := entry.get(Attr.EXIT_CODE)):
-                job.exit, job.exit_code = entry, int(exit_code)
-        elif event in _SETUPS:
-            job.setups.append(entry)
-        elif event in _INCIDENTS:
-            job.incidents.append(entry)
-        elif entry.body.startswith(messages.GCS_LOST) and entry.severity >= ERROR:
-            job.end = job.end or _as_failed_end(entry)  # Nothing is left to write an event.
-        elif file.startswith("supervisor-") and entry.body.startswith(messages.ENTRYPOINT_STARTS):
-            job.was_started = True
-        elif file.startswith("supervisor-") and (code := messages.EXIT_CODE.match(entry.body)):
-            job.exit, job.exit_code = entry, int(code[1])
-        elif "-core-driver-" in file and entry.body.startswith(messages.CORE_STARTS):
-            job.start = job.start or entry
-        elif "-core-driver-" in file and not job.submission_id:
-            job.end = job.end or entry
-
-    def _end_by_timeout(self, timeout: Entry) -> None:
-        """Ray's line names no job. It is the first one that was submitted that long before."""
-        waited = messages.START_TIMEOUT.match(timeout.body)
-        submitted = timeout.time - int(waited[1] if waited else 0) * SECOND
-        for job in self.all_jobs:
-            is_waiting = not (job.end or job.has_run) and job.scope == self.scope(timeout)
-            if is_waiting and -SECOND <= submitted - (job.started or 0) < _TIMEOUT_NOTICED_WITHIN:
-                job.end = _as_failed_end(timeout)
-                return
-
-    def _end_by_lost_gcs(self) -> None:
-        """A GCS that still lived would have reported the node that lost touch with it as dead."""
-        reported = {lost_node_id(each) for each in self.node_losses}
-        first = {
-            self.scope(each): each
-            for each in reversed(self._without_gcs)
-            if each.get(Tag.NODE_ID) not in reported
-        }
-        for job in self.all_jobs:
-            loss = first.get(job.scope)
-            if loss and job.is_active and (job.started or 0) < loss.time:
-                job.end = _as_failed_end(loss)
-
-    def _shared_setups(self, job: Job) -> list[Entry]:
-        """Those that bear no id, since several jobs waited for them or their node could not tell.
-
-        Without a driver to name it, a failed install is known by the hash that the head quotes.
-        """
-        if job.never_ran and job.end:
-            alike = self._by_hash.get((job.scope, job.end.get(Attr.ENV_HASH)), [])
-            failed = [each for each in alike if each.event == Event.ENV_FAILED]
-            return [] if job.failed_setups else _likeliest(failed, job.end.time)
-        alike = [each for name in job.env_hashes for each in self._by_hash[job.scope, name]]
-        return list(_during(job, (each for each in alike if self._job_of(each) is None)))
+        if starts:
+            query = Query(since=min(starts.values()), until=self._since)
+            self._list.add_placements(self._store.placements(_with_ids(query, "", list(starts))))
 
 
 def tagged(job: Job, query: Query) -> Query:
@@ -364,7 +347,10 @@ def _of_sessions_since(store: Store, since: int) -> Query | None:
     queries = [
         replace(latest, until=since + _SOME_HEARTBEATS).where_any(*signs),
         replace(latest, since=max(since, time.time_ns() - _SOME_HEARTBEATS)).where_any(*signs),
-        *(replace(_narrowed(each, latest), last=1, per=latest.per) for each in _JOB_QUERIES),
+        *(
+            replace(_narrowed(each, latest), last=1, per=latest.per)
+            for each in (*_OF_ALL, _INCIDENTS)
+        ),
     ]
     found = (each for each in store.read(queries) if each.get(Attr.SOURCE) != Source.KUBERNETES)
     sessions = {each.get(Tag.SESSION) for each in found}
@@ -377,33 +363,29 @@ def _of_sessions_since(store: Store, since: int) -> Query | None:
 
 
 def _narrowed(query: Query, span: Query) -> Query:
-    clauses = query.clauses + span.clauses
-    return replace(query, clauses=clauses, since=span.since, needs_diagnoses=False)
+    return replace(
+        query,
+        clauses=query.clauses + span.clauses,
+        since=max(query.since, span.since),
+        until=query.until or span.until,
+        needs_diagnoses=False,
+    )
 
 
-def _as_failed_end(entry: Entry) -> Entry:
-    return entry._replace(fields={**entry.fields, Attr.STATUS: JobState.FAILED})
+def _with_ids(query: Query, name: str, jobs: Sequence[Job] = ()) -> Query:
+    """Narrows a query to the records that bear a name as either id, or an id of the jobs."""
+    submission_ids = {name, *(job.submission_id for job in jobs)} - {""}
+    job_ids = {name.lower(), *(job_id for job in jobs for job_id in job.job_ids)} - {""}
+    ids = Query().where_any(
+        Match(Tag.SUBMISSION_ID, tuple(sorted(submission_ids))),
+        Match(Tag.JOB_ID, tuple(sorted(job_ids))),
+    )
+    return replace(query, clauses=ids.clauses + query.clauses)
 
 
-def _is_called(job: Job, name: str) -> bool:
-    return name == job.submission_id or name.lower() in job.job_ids
-
-
-def _during(job: Job, entries: Iterable[Entry]) -> Iterator[Entry]:
-    for entry in entries if job.started else ():
-        if (job.started or 0) <= entry.time <= (job.ended or entry.time) + SECOND:
-            yield entry
-
-
-def _likeliest(failures: list[Entry], time: int) -> list[Entry]:
-    """One for each node on which it may have been: an env can fail alike on two at once."""
-    timely = [each for each in failures if -2 * SECOND < time - each.time < _FAILURE_KEPT]
-    fresh = [each for each in timely if time - each.time < 10 * SECOND]
-    likely = fresh or timely or failures
-    likely = [
-        each for each in likely if not (each.get(Tag.SUBMISSION_ID) or each.get(Tag.JOB_ID))
-    ] or likely
-    return list({each.get(Tag.NODE_ID): each for each in likely}.values())
+def _merged(newer: list[Entry], older: list[Entry]) -> list[Entry]:
+    """A record that is read again may have gained an id, so the newer read counts."""
+    return list(without_repeats(heapq.merge(newer, older, key=attrgetter("time"))))
 
 
 def _near(name: str, jobs: list[Job]) -> list[Job]:

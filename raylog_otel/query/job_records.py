@@ -38,14 +38,10 @@ def read(
     with_notes: bool = False,
 ) -> dict[Job, JobRecords]:
     """A job that succeeded needs none of its lines, unless its errors are wanted for notes."""
-    by_scope: dict[Scope, list[Job]] = defaultdict(list)
-    for job in catalog.all_jobs:
-        by_scope[job.scope].append(job)
     losses = {scope: _losses(catalog, scope) for scope in {job.scope for job in jobs}}
     now = time.time_ns()
     found = {
-        job: JobRecords(job, now, catalog.nodes, by_scope[job.scope], losses[job.scope])
-        for job in jobs
+        job: JobRecords(job, now, catalog.nodes, node_losses=losses[job.scope]) for job in jobs
     }
     wanted = [each for each in found.values() if with_notes or each.job.state != JobState.SUCCEEDED]
     wanted = [each for each in wanted if not each.job.never_ran]
@@ -57,6 +53,7 @@ def read(
     for records in wanted:
         records.driver = store.with_file_times(in_file_order(records.driver))
         records.workers = store.with_file_times(records.workers)
+        records.other_jobs = catalog.jobs_beside(records.job) if records.waits else ()
     return found
 
 
@@ -121,7 +118,10 @@ def _details_of_cluster(scope: Scope, jobs: Sequence[Job]) -> Iterator[Query]:
     since = min(job.started or 0 for job in jobs)
     during = within(scope, Query(since=since, until=until, last=_CLUSTER_LINES * len(jobs)))
     yield during.where(Attr.EVENT, Event.JOB_WAITING, Event.KERNEL_OOM_KILL)
-    yield during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
+    of_waits = during.where_any(Match(Attr.FAILURE_KIND, ("waiting.",), prefix=True))
+    yield of_waits.where(
+        Attr.SOURCE, Source.SYSTEM, Source.EVENT, Source.KUBERNETES, Source.EMITTER
+    )
     yield replace(during, text=waiting.NODES_ASKED).where(Attr.FILE, waiting.AUTOSCALER_EVENTS)
     for text in _OF_THE_GCS:
         yield replace(during, text=text).where(Attr.FILE, files.GCS_LOG)

@@ -16,6 +16,8 @@ from raylog_otel.schema import Attr
 
 Line = tuple[int, int, str]  # Time, offset and body.
 
+_NEVER = 1 << 62
+
 
 class RecordFilter:
     """Takes records in any order, and gives back by time those that fit a query."""
@@ -45,6 +47,16 @@ class RecordFilter:
             fields = {**shared, **_of_record(own)}
             if fitting := self._fitting(own.severity, fields):
                 self._keep(fitting, own.severity, fields, alike)
+
+    def wanted_since(self, number: int, some_fields: Mapping[str, str]) -> int:
+        """The time before which one of the queries takes no more records with these fields."""
+        query = self._queries[number]
+        if query.last is None or (query.per and query.per not in some_fields):
+            return query.since
+        heap = self._newest.get((number, some_fields.get(query.per, "")), ())
+        if len(heap) < query.last:
+            return query.since
+        return heap[0][0] if heap else _NEVER
 
     def sorted(self) -> Iterator[Entry]:
         newest = sorted(kept for heap in self._newest.values() for kept in heap)

@@ -1,8 +1,11 @@
 """What can be asked of the records, wherever they are kept."""
 
+import heapq
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from raylog_otel.records import Entry
@@ -116,6 +119,19 @@ class Store(Protocol):
 
     def gaps(self) -> list[str]:
         """What the answers so far may have missed, as sentences."""
+
+
+def newest(store: Store, queries: Sequence[Query], count: int) -> Iterator[Entry]:
+    """The last records of all the queries together. The first should be the likeliest to fit.
+
+    One that few records fit is then not searched for further back than the first one's reach.
+    """
+    first, *others = (replace(query, last=count) for query in queries)
+    found = list(store.read([first]))
+    since = found[0].time if found and len(found) >= count else 0
+    others = [replace(query, since=max(query.since, since)) for query in others]
+    merged = heapq.merge(found, store.read(others) if others else (), key=attrgetter("time"))
+    return iter(deque(without_repeats(merged), count))
 
 
 def from_backend(time: int, body: str, fields: dict[str, str]) -> Entry:

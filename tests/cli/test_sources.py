@@ -3,11 +3,9 @@
 import json
 import shutil
 import time
-from unittest import mock
 
 import pytest
 
-from raylog_otel.query.folders import FolderReader
 from raylog_otel.records import DAY
 from tests.support.commands import raylog_otel
 from tests.support.loki import Loki
@@ -27,26 +25,6 @@ SOURCES = [
 
 def folders(capture, *nodes):
     return [word for node in nodes or NODES for word in ("--session-dir", CORPUS / capture / node)]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _each_pass_over_a_capture_is_made_once():
-    """The captures never change, and most commands begin with the same pass over them."""
-    passes = {}
-
-    class Reader(FolderReader):
-        def __init__(self, session_dir, settings, descriptors, *, live):
-            super().__init__(session_dir, settings, descriptors, live=live)
-            self._key = repr(settings) if session_dir.is_relative_to(CORPUS) else object()
-
-        def batches(self, left_out=()):
-            key = self._key, frozenset(left_out)
-            if key not in passes:
-                passes[key] = list(super().batches(left_out))
-            return iter(passes[key])
-
-    with mock.patch("raylog_otel.query.folders.FolderReader", Reader):
-        yield
 
 
 @pytest.fixture(scope="module", params=CAPTURES)
@@ -105,7 +83,7 @@ def test_a_vendor_answers_as_loki_does_within_a_minutes_quota(recent_rows, in_lo
     for words in (["why", "node-lost"], ["why", "bad-on-worker"], ["jobs"]):
         vendor.requests.clear()
         assert cli(*words, "--json", *vendor.flags).json == cli(*words, "--json", *in_loki).json
-        assert len(vendor.requests) <= 12
+        assert len(vendor.requests) <= 12, words
     lines = [cli("logs", "hello", "--json", *flags).bodies for flags in (vendor.flags, in_loki)]
     assert sorted(lines[0]) == sorted(lines[1]) != []
 

@@ -127,7 +127,7 @@ def test_the_event_names_the_cause_that_the_drivers_log_shows(stages, output, ca
 def test_a_workers_error_is_not_blamed_if_the_driver_ran_elsewhere(stages):
     session = stages().write("job-driver-a.log", BEGINS).write(EVENTS, job_events("a"))
     session.write(ERR, f":job_id:{JOB}\n:task_name:f\n" + raised("ValueError: handled"))
-    session.pipeline._index.jobs.state(JOB, "a")  # As the GCS would say.
+    session.pipeline.index.jobs.state(JOB, "a")  # As the GCS would say.
 
     assert diagnoses(session.read(EVENTS)) == [UNKNOWN]
 

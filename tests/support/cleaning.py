@@ -13,7 +13,7 @@ class CleaningRig(Rig):
 
     def start(self, **options):
         super().start(**options)
-        index = self.pipeline._index
+        index = self.pipeline.index
         restore_user_jobs(index, self.offsets)
         cleanup = Cleanup(self.handle.tailer, index, self.session, self.offsets, self.after_s)
         self.shipper.clean_up(self.handle, cleanup)

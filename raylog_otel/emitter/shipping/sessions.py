@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from raylog_otel.attribute.index import OwnerIndex
 from raylog_otel.config import Settings
 from raylog_otel.emitter.control import FLUSH, NotRunning, Request
 from raylog_otel.emitter.shipping.cleanup import Cleanup, restore_user_jobs
@@ -155,10 +154,6 @@ class _TpuLockPipeline(Pipeline):
     """Asks for the TPU folder's lock at its first file, since the folder may appear at any time."""
 
     skipped_tpu = False
-
-    @property
-    def index(self) -> OwnerIndex:
-        return self._index
 
     def use_lock(self, lock: FolderLock | None, *, tpu_only: bool) -> None:
         self._tpu_lock, self._tpu_only = lock, tpu_only
