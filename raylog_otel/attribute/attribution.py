@@ -146,7 +146,7 @@ class Attribution:
             case Kind.RAYLET | Kind.SYSTEM | Kind.DATA:
                 return _of_system_lines(log, chunk.data, records, whole, index)
             case Kind.DRIVER:
-                return [owners.of_driver_line(record, whole) for record in records]
+                return owners.of_driver_lines(records, whole)
             case Kind.TPU:
                 questions = (owners.tpu_question(log, record, index) for record in records)
                 return [whole._replace(question=each) if each else whole for each in questions]

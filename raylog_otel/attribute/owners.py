@@ -253,11 +253,12 @@ def _of_tpu_log(log: LogInfo, index: OwnerIndex, session_start: int) -> Owner:
     return of_worker(workers[0], index)
 
 
-def of_driver_line(record: Record, driver: Owner) -> Owner:
-    notice = messages.NOTICE.match(record.body)
-    if notice and not any(each.match(record.body, notice.end()) for each in _NOTICES_TO_KEEP):
-        return Owner(node_id=driver.node_id)
-    return driver
+def of_driver_lines(records: list[Record], driver: Owner) -> list[Owner]:
+    found = [driver] * len(records)
+    for at, notice in enumerate(map(messages.NOTICE.match, [each.body for each in records])):
+        if notice and not any(each.match(notice.string, notice.end()) for each in _NOTICES_TO_KEEP):
+            found[at] = Owner(node_id=driver.node_id)
+    return found
 
 
 class SystemLines:

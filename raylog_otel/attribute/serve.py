@@ -74,16 +74,16 @@ def without_borrowed_id(log: LogInfo, owner: Owner, time: int, index: OwnerIndex
 
     So what begins under that id after its job has ended is nobody's, once others have deployed.
     """
-    ended = owner.job_id and index.job_end(owner.job_id)
+    applications = index.applications
+    is_host = owner.job_id in applications.hosts
+    if not owner.job_id or (not is_host and (applications.hosts or index.on_head)):
+        return owner
+    ended = index.job_end(owner.job_id)
     if not ended or log.submission_id or log.has_job_events:
         return owner
     worker = index.workers.get(log.worker_id)
     began = worker.spawned if worker and worker.name != "" else time
-    applications = index.applications
-    is_host = owner.job_id in applications.hosts
-    if began < ended + _CLEARED_UP_WITHIN or (
-        not is_host and (applications.hosts or index.on_head)
-    ):
+    if began < ended + _CLEARED_UP_WITHIN:
         return owner
     deployers = {
         owners.of_application(name, deploy, index).job_id

@@ -48,7 +48,7 @@ _MESSAGE = re.compile(
 )
 _RAISED = re.compile(rb"^(?: {0,4}\| )?" + _EXCEPTION.pattern, re.M)
 # The last of these is followed by the exception that was raised last. A nested group has no "+".
-_BEFORE_EXCEPTION = (b"+ Exception Group Traceback", b"\n  File ", b"\n> File ", "\n╰".encode())
+_BEFORE_EXCEPTION = (b"\n  File ", b"+ Exception Group Traceback", b"\n> File ", "\n╰".encode())
 _FRAMES = LiteralSearch([b"most recent call last", b" (pid="])  # The second, of a remote call.
 
 
@@ -204,6 +204,8 @@ def name_exceptions(data: bytes, records: list[Record]) -> None:
     """Gives each record that holds a traceback the class of its last exception."""
     for index in _FRAMES.indexes(data, records):
         record = records[index]
-        start = max(map(record.body.rfind, _BEFORE_EXCEPTION))
+        start = -1
+        for text in _BEFORE_EXCEPTION:  # The usual one is first, and shortens the other searches.
+            start = max(start, record.body.rfind(text, start + 1))
         if start >= 0 and (raised := _RAISED.search(record.body, start + 1)):
             record.fields = adding(record.fields, Attr.EXCEPTION_TYPE, raised[1].decode())
