@@ -65,7 +65,7 @@ class RecordFields:
     shared: bool = False  # Many lines have these fields, and they are small enough to cache.
 
     def adding(self, attributes: Attributes) -> "RecordFields":
-        """Spelt out, since `replace` takes three times as long."""
+        """Spelt out, since `replace` takes twice as long."""
         return RecordFields(
             self.severity,
             {**self.attributes, **attributes},

@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _load(command: str) -> ModuleType:
-    """What an import makes all stays, and looking for garbage in it took a tenth of the time."""
+    """What an import makes all stays, and looking for garbage in it took 7% of the time."""
     gc.disable()
     try:
         return importlib.import_module(f"{__name__}.{command}")

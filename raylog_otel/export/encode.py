@@ -166,11 +166,11 @@ class _EncodedFields(dict[RecordFields, bytes]):
     def __missing__(self, fields: RecordFields) -> bytes:
         # Where the batch and a record have the same key, the record's value is the one.
         overridden = self._keys.intersection(fields.attributes)
-        if overridden not in self._shared:
+        if (shared := self._shared.get(overridden)) is None:
             rest = {key: value for key, value in self._attributes.items() if key not in overridden}
-            self._shared[overridden] = self._observed + _attributes(6, rest)
+            shared = self._shared[overridden] = self._observed + _attributes(6, rest)
         own = _encode_shared_fields(fields) if fields.shared else _encode_fields(fields)
-        return self.setdefault(fields, self._shared[overridden] + own)
+        return self.setdefault(fields, shared + own)
 
 
 def _encode_fields(fields: RecordFields) -> bytes:

@@ -62,7 +62,7 @@ SERVE = Format(
     rf"(?:(?P<request>\S{{1,200}}) )?--(?: |$)",
     example="INFO 2026-12-25 10:22:18,390 greet_Greeter dm4dlu06 a4179b8d -- ",
 )
-# For cutting a whole chunk, where these take a third of the time of the rows. The first fits every
+# For cutting a whole chunk, where these take half the time of the rows. The first fits every
 # prefix of RAY_PYTHON and RAY_CPP, in four groups: a bracket, the stamp, its fraction and the rest.
 # The second fits every other line that can begin a message in Ray's own logs.
 RAY_TEXT_START = r"(\[|)([12]...-..-.. ..:..:..)(,...)([^:]*:[0-9]+(?::| --)(?: |$))"

@@ -421,8 +421,9 @@ def _writers_quiet_s(chunk: Chunk, whole: int, end: int) -> float:
 def _frame(chunk: Chunk, group: _Group, rest: Rest | None) -> Frames:
     data = chunk.data[:CHUNK_BYTES]
     full = len(data) == CHUNK_BYTES
-    # `count` goes byte by byte, which took 3% of a backlog's time. `replace` uses memchr.
-    if (lines := len(data) - len(data.replace(b"\n", b""))) > MAX_RECORDS:
+    # Counting took 2% of a backlog's time, so a sample goes first. Its step is a prime.
+    has_short_lines = data[::61].count(b"\n") * 61 > MAX_RECORDS // 2
+    if has_short_lines and (lines := data.count(b"\n")) > MAX_RECORDS:
         # Only so many are taken, so the others are not split and cleaned again in every step.
         some = data.rfind(b"\n", 0, len(data) * MAX_RECORDS // lines) + 1
         frames = group(data[:some], _still_writing)

@@ -1,6 +1,6 @@
 """Reads the messages of Ray's own logs from a whole chunk, without splitting it into lines.
 
-That takes a third of the time, and a tenth for a state dump. It reads only what is plain, and
+That saves a quarter to a half of the time, most in state dumps. It reads only what is plain, and
 leaves the rest to `framing`, which would make the same records of all of it.
 """
 
@@ -16,7 +16,7 @@ _START = re.compile(rf"\n(?:{formats.RAY_TEXT_START}|{formats.RAY_OTHER_START})"
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,64}m")
 _DUMP = messages.STATE_DUMP_PREFIX
 _AFTER_DUMP = re.compile(rb"\n(?!%b)" % re.escape(_DUMP))
-_NEWLINE = ord("\n")  # `in` takes an eighth of the time for a number that it takes for bytes.
+_NEWLINE = ord("\n")  # `in` takes a sixth of the time for a number that it takes for bytes.
 _MOST_PREFIXES = 2048
 
 
@@ -30,7 +30,10 @@ class RayMessages:
         self._prefixes: dict[bytes, tuple[bytes, RecordFields, int]] = {}
 
     def read(self, data: bytes, clock: Clock) -> tuple[list[Record], int]:
-        """The messages with which `data` begins, and where they end. The last is never one."""
+        """The messages with which `data` begins, and where they end.
+
+        The last that it finds is left out, since what follows may belong to it.
+        """
         if not _START.match(b"\n" + data[:1024]):
             return [], 0
         is_clean = terminal.is_clean(data)
@@ -55,7 +58,6 @@ class RayMessages:
                 record.body = body.rstrip(b"\n")
                 if body.startswith(_DUMP) and _AFTER_DUMP.search(record.body):
                     break
-        # What follows the last one may belong to it.
         return records, records.pop().offset if records else 0
 
     def _learn(

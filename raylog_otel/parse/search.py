@@ -76,7 +76,7 @@ class LiteralSearch:
         """Of the records whose lines hold a literal. Their offsets are indexes into `data`."""
         if not (starts := self.starts(data)):
             return []
-        if len(starts) * 16 > len(records):  # A search with a key takes four times as long.
+        if len(starts) * 16 > len(records):  # A search with a key takes twice as long.
             offsets = [record.offset for record in records]
             found = {bisect_right(offsets, start) - 1 for start in starts}
         else:

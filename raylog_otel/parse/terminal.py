@@ -8,7 +8,7 @@ _BAR_END = re.compile(rb"[\]\d|]$")
 _CURSOR_UP = b"\x1b[A"
 _TRACEBACK = b"Traceback (most recent call last):"
 _BOM = b"\xef\xbb\xbf"
-# `in` takes an eighth of the time for a number that it takes for bytes.
+# `in` takes a sixth of the time for a number that it takes for bytes.
 _ESC, CR, _NUL = b"\x1b\r\0"
 
 

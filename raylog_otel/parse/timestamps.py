@@ -152,7 +152,7 @@ def _local(stamp: bytes, year: int, zone: Zone) -> tuple[int, int]:
 
 @lru_cache(maxsize=1024)
 def _local_minute(stamp: bytes, year: int, zone: Zone) -> tuple[int, int]:
-    """Takes 8 µs, which a sparse log would otherwise pay for each line."""
+    """Takes 6 µs, which a sparse log would otherwise pay for each line."""
     civil = _civil(stamp, year)
     if civil is None:
         return 0, 0
