@@ -184,11 +184,12 @@ class EvidenceReader:
             end = min(end, _FOLLOWED_BYTES)
         else:
             cursor.offset = max(cursor.offset, end - _FOLLOWED_BYTES)
+        is_pythons = cursor.log.kind is not Kind.RAYLET and cursor.log.key != files.GCS_LOG
         while cursor.offset < end:
             block = os.pread(descriptor, _BLOCK_BYTES, cursor.offset)
             full = len(block) == _BLOCK_BYTES
             # An error's lines stay together where the block can end before a stamp.
-            data = (full and block[: block.rfind(b"\n2") + 1]) or _whole_lines(block)
+            data = (full and is_pythons and block[: block.rfind(b"\n2") + 1]) or _whole_lines(block)
             if not (data or full):
                 return
             self._take(Excerpt(cursor.log, data, cursor.offset, clock, status.st_mtime_ns))
