@@ -15,6 +15,7 @@ import os
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from os.path import isabs
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,7 +27,7 @@ from raylog_otel.tail.packed import key_of
 
 VERSION = 1
 _NAME = "offsets.jsonl"
-_SLACK_ROWS = 2000
+_SLACK_ROWS, _MOST_NEW_ROWS = 2000, 10_000
 _RETRY_S = 5.0
 _OUTDATED = -math.inf
 _ALL_AGAIN = "all lines are sent again"
@@ -45,6 +46,7 @@ class Checkpoints:
         self._lock: int | None = None
         self._journal: int | None = None
         self._rows = self._forgotten = 0
+        self._new_rows: list[bytes] = []
         self._retry_at = -math.inf
         self._failure = ""
         self._unwritten: set[int] = set()  # Keys of the logs changed since saving began to fail.
@@ -64,15 +66,23 @@ class Checkpoints:
     def load(self) -> dict[str, Log]:
         return {log.name: log for log in self.saved.logs()}
 
+    def add(self, log: Log) -> None:
+        """For a new log that is about to be packed. With its size saved, a loss can be reported."""
+        if len(self._new_rows) >= _MOST_NEW_ROWS:
+            self._new_rows.clear()
+            self._close_journal()  # So the next save writes everything.
+        self._new_rows.append(rows.encode(log))
+
     def is_written(self, log: Log) -> bool:
         return key_of(log.name) not in self._unwritten
 
     def save(self, changed: Collection[Log], logs: Collection[Log], now: float) -> None:
         """A failure is only noted: shipping goes on, and a later save writes everything."""
-        if now < self._retry_at or not (changed or self._failure):
+        if now < self._retry_at or not (changed or self._new_rows or self._failure):
             self._note_unwritten(changed)
             return
-        self._rows += len(changed)
+        new_rows, self._new_rows = self._new_rows, []
+        self._rows += len(new_rows) + len(changed)
         self._forgotten += sum(not log.files for log in changed)
         count = len(logs) + len(self._packed)
         wasteful = self._rows > 1.5 * count + _SLACK_ROWS or self._forgotten * 4 > count
@@ -80,7 +90,7 @@ class Checkpoints:
             if self._journal is None or wasteful:
                 self._rewrite(logs)
             else:
-                _write(self._journal, map(rows.encode, changed))
+                _write(self._journal, chain(new_rows, map(rows.encode, changed)))
         except OSError as error:
             self._fail(error)
             self._note_unwritten(changed)

@@ -17,7 +17,7 @@ from typing import Protocol
 from raylog_otel.records import CHUNK_BYTES, SECOND, Part
 from raylog_otel.tail import disk, polling, rows
 from raylog_otel.tail.catalog import Catalog
-from raylog_otel.tail.checkpoints import SavedLogs
+from raylog_otel.tail.checkpoints import Checkpoints
 from raylog_otel.tail.discovery import Root
 from raylog_otel.tail.files import File, Log, looks_of, take_fingerprint
 from raylog_otel.tail.packed import PackedLogs
@@ -50,12 +50,13 @@ class Packing:
         self,
         packed: PackedLogs,
         catalog: Catalog,
+        checkpoints: Checkpoints,
         identify: Callable[[str], Part | None],
         history: History,
         descriptors: Descriptors,
     ) -> None:
         self._packed, self._catalog, self._descriptors = packed, catalog, descriptors
-        self._identify, self._history = identify, history
+        self._checkpoints, self._identify, self._history = checkpoints, identify, history
         self._waiting: dict[int, array[int]] = defaultdict(lambda: array("q"))  # Keys, by slot.
         self._newest: list[tuple[int, int]] = []  # A heap of the times and keys of one scan's.
         self._expected = 0  # Paths that the first scan will report, though they are not new.
@@ -66,9 +67,10 @@ class Packing:
         """No line of a packed log that is still to be sent is older than this."""
         return min(self._waiting) * _SLOT_NS if self._packed.unsent else math.inf
 
-    def load(self, saved: SavedLogs, homes: set[int]) -> None:
+    def load(self, homes: set[int]) -> None:
         """The logs that were written last stay whole, to be polled often."""
-        for log in saved.logs(partial(self._pack_saved, homes), but=polling.MOST_IDLE):
+        pack = partial(self._pack_saved, homes)
+        for log in self._checkpoints.saved.logs(pack, but=polling.MOST_IDLE):
             self._catalog.add_saved(log)
         self._expected = len(self._catalog.logs)
 
@@ -95,6 +97,7 @@ class Packing:
             begins, file.fingerprint = self._peek(file)
         except OSError:
             return False  # Matching it will meet the same error, and deal with it.
+        self._checkpoints.add(log)
         heapq.heappush(self._newest, (file.mtime, self._add_waiting(log, begins)))
         if len(self._newest) > polling.MOST_IDLE:
             heapq.heappop(self._newest)

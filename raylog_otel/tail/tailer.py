@@ -36,7 +36,8 @@ class Tailer:
         """Raises OffsetsInUse. Without `wake` there are no notifications.
 
         Without `offsets_dir` every log is read from its start, and nothing is locked or written.
-        With `history`, logs are packed where there are very many, and some may wait for `admit`.
+        With it `history` is needed too: where there are very many logs they are packed, and some
+        wait for `admit`.
         """
         self._packed = PackedLogs()
         self._checkpoints = (
@@ -57,18 +58,14 @@ class Tailer:
             descriptors,
             self._tracker,
         )
-        self._packing = (
-            Packing(self._packed, self._catalog, identify, history, descriptors)
-            if history
-            else None
-        )
-        self._discovery.packer = self._packing
         self._started = False
-        if self._checkpoints and self._packing:
-            self._packing.load(self._checkpoints.saved, self._discovery.homes())
-        elif self._checkpoints:
-            for log in self._checkpoints.load().values():
-                self._catalog.add_saved(log)
+        self._packing: Packing | None = None
+        if self._checkpoints:
+            assert history
+            self._discovery.packer = self._packing = Packing(
+                self._packed, self._catalog, self._checkpoints, identify, history, descriptors
+            )
+            self._packing.load(self._discovery.homes())
 
     def refresh(self, now: float, *, thorough: bool = False) -> list[Log]:
         """Looks at the disk. Returns the logs that may have more to read than before."""

@@ -185,13 +185,22 @@ def test_a_backlog_waits_packed_and_goes_by_its_first_lines(rig, restart):
     assert rig.bodies() == [str(number) for number in range(11, -1, -1)]
 
 
-def test_an_outage_unpacks_no_backlog_and_a_file_deleted_meanwhile_is_reported(rig):
+@pytest.mark.parametrize("most_new_rows", [100, 3])
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_outage_unpacks_no_backlog_and_a_file_deleted_meanwhile_is_reported(
+    rig, monkeypatch, killed, most_new_rows
+):
+    monkeypatch.setattr(checkpoints, "_MOST_NEW_ROWS", most_new_rows)
+    finish(rig, 1)
     paths = [write_old(rig, name(each), f"{MARKERS}line\n", 600 * each) for each in range(1, 11)]
     rig.backend.up = False
-    rig.start().run(5)
+    rig.run(5)
     assert whole_logs(rig) == {name(10)}
     size = paths[0].stat().st_size
     paths[0].unlink()
+    if killed:
+        rig.kill()
+        rig.start()
     rig.backend.up = True
     rig.flush()
     assert (len(rig.bodies()), [loss[:2] for loss in rig.losses]) == (9, [(name(1), size)])
