@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from sys import intern
 
 from raylog_otel.attribute.applications import Claim
 from raylog_otel.attribute.bounded import Recent
@@ -70,9 +71,9 @@ def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
     worker = index.worker(excerpt.log.worker_id)
     for key, value in map(re.Match.groups, matching_lines(messages.MARKER, excerpt.data)):
         if key == b"job_id":
-            worker.job_id = worker.job_id or value.decode().replace(NO_JOB, "")
+            worker.job_id = worker.job_id or intern(value.decode().replace(NO_JOB, ""))
         elif worker.name is None:
-            worker.name = value.decode(errors="replace") if key == b"actor_name" else ""
+            worker.name = intern(_text(value)) if key == b"actor_name" else ""
     if worker.job_id and worker.name == messages.SUPERVISOR_ACTOR:
         if named := messages.SUPERVISED.search(excerpt.data):
             worker.submission_id = named[1].decode(errors="replace")

@@ -20,10 +20,10 @@ from raylog_otel.tail.catalog import Catalog
 from raylog_otel.tail.checkpoints import Checkpoints
 from raylog_otel.tail.discovery import Root
 from raylog_otel.tail.files import File, Log, looks_of, take_fingerprint
-from raylog_otel.tail.packed import PackedLogs
+from raylog_otel.tail.packed import PackedLogs, key_of
 from raylog_otel.tail.reading import Descriptors
 
-MOST_NEW = 2000  # With so many logs still to be read, further new ones are packed.
+MOST_NEW = 1000  # With so many logs still to be read, further new ones are packed.
 _SLOT_NS = 300 * SECOND  # Logs that begin within one slot get their turns in any order.
 
 
@@ -83,8 +83,11 @@ class Packing:
         if to_read < MOST_NEW or disk.thread_for(path):
             return False
         part = self._identify(root.as_given(path))
-        if not part or self._catalog.knows(part.log):
+        if not part or self._has_other_parts(path, part.log):
             return False
+        if self._catalog.knows(part.log):  # A notification may follow the listing that packed it.
+            known = self._packed.get(key_of(part.log))
+            return bool(known and known.files[0].path == path and known.files[0].is_unchanged())
         log = Log(part.log)
         try:
             status = os.lstat(path)
@@ -129,6 +132,12 @@ class Packing:
         changed, count = self._packed.poll(len(self._packed) if thorough else int(self._credit))
         self._credit = 0.0 if thorough else self._credit - count
         self._catalog.unpack(changed)
+
+    def _has_other_parts(self, path: str, name: str) -> bool:
+        """New parts must be matched together, or an older one could be taken for a spare copy."""
+        places = {path, *(prefix + name for prefix in self._history.prefixes)}
+        others = {*places, *(f"{place}.1" for place in places)} - {path}
+        return any(os.access(other, os.F_OK, follow_symlinks=False) for other in others)
 
     def _pack_saved(self, homes: set[int], row: bytes) -> bool:
         """If its file is just as it was. This is most of a restart's work, so it makes no Log."""

@@ -206,6 +206,16 @@ def test_an_outage_unpacks_no_backlog_and_a_file_deleted_meanwhile_is_reported(
     assert (len(rig.bodies()), [loss[:2] for loss in rig.losses]) == (9, [(name(1), size)])
 
 
+@pytest.mark.parametrize(
+    ("older", "newer"), [("a.out.1", "a.out"), ("a.out.1", "old/a.out"), ("old/a.out", "a.out")]
+)
+def test_a_new_logs_parts_are_read_in_order_though_they_begin_alike(rig, older, newer):
+    write_old(rig, older, "step\n", 200)
+    write_old(rig, newer, "step\nlast\n", 100)
+    rig.start().flush()
+    assert rig.bodies() == ["step", "step", "last"]
+
+
 def test_packed_files_are_deleted_unless_a_record_was_rejected(tmp_path, monkeypatch):
     monkeypatch.setattr(cleanup, "_FILES_A_SWEEP", 4)
     rig = CleaningRig(tmp_path, after_s=20)
