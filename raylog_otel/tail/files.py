@@ -83,7 +83,10 @@ class File:
         )
 
     def is_unchanged(self) -> bool:
-        return looks_of(self.path) == [self.inode, self.size, self.mtime]
+        try:
+            return self.looks_like(os.lstat(self.path))
+        except OSError:
+            return False
 
     def advance_to(self, size: int, mtime: int, fingerprint: int, most_marks: int) -> None:
         if self.offset < self.size:

@@ -54,7 +54,7 @@ class Polling:
         # Only an OrderedDict gives up its oldest key cheaply, but it takes twice the memory.
         self._recent, self._quiet = _RoundRobin(OrderedDict()), _RoundRobin(OrderedDict())
         self._dormant = _RoundRobin({})
-        self._demoted: list[File] = []
+        self._seen_dormant: list[File] = []
 
     def __iter__(self) -> Iterator[File]:
         for files in (self._active, self._recent.files, self._quiet.files, self._dormant.files):
@@ -77,10 +77,10 @@ class Polling:
     def is_dormant(self, file: File) -> bool:
         return file in self._dormant.files
 
-    def take_demoted(self) -> list[File]:
-        """The files that have become dormant since the last call."""
-        demoted, self._demoted = self._demoted, []
-        return demoted
+    def take_dormant(self) -> list[File]:
+        """The dormant files that are new or were due since the last call."""
+        seen, self._seen_dormant = self._seen_dormant, []
+        return seen
 
     def grew(self, file: File, now: float) -> None:
         self.remove(file)
@@ -114,11 +114,13 @@ class Polling:
         self.next_tick = now + (ACTIVE_TICK_S if self._active else idle_tick_s)
         quiet_rate = len(self._quiet.files) / _QUIET_SWEEP_S
         recent_rate = len(self._recent.files) / recent_sweep_s
+        dormant = self._dormant.take(dormant_share(len(self._dormant.files), elapsed))
+        self._seen_dormant += dormant
         return (
             active
             + self._recent.take(elapsed * recent_rate)
             + self._quiet.take(elapsed * quiet_rate)
-            + self._dormant.take(dormant_share(len(self._dormant.files), elapsed))
+            + dormant
         )
 
     def _demote(self, file: File) -> None:
@@ -131,4 +133,4 @@ class Polling:
 
     def _make_dormant(self, file: File) -> None:
         self._dormant.files[file] = None
-        self._demoted.append(file)
+        self._seen_dormant.append(file)

@@ -77,11 +77,11 @@ class Tailer:
             catalog.hurry()
         else:
             catalog.note(self._discovery.quick_scan(now), now)
-        catalog.poll(due := self._polling.due(now))
+        catalog.poll(self._polling.due(now))
         if self._packing:
             self._packing.unpack_newest()
             self._packing.poll(now, thorough=thorough)
-        self._pack(file.log for file in chain(due, self._polling.take_demoted()))
+        self._pack(file.log for file in self._polling.take_dormant())
         self._started = True
         catalog.note_missing()
         return catalog.settle(now) + self._tracker.follow_deleted(now)
