@@ -61,3 +61,12 @@ def test_a_second_raylet_of_a_host_that_crashes_is_a_lost_node(scene, job, why):
     found = why()
 
     assert found["cause"] == "node_dead" and "cccccc" in found["summary"]
+
+
+def test_a_head_whose_raylet_was_killed_has_died_though_its_gcs_said_nothing(scene, job, why, cli):
+    ended = "Raylet is terminated. Termination is unexpected. Possible reasons include: (1) SIGKILL"
+    scene.head.python(100, "dashboard_agent.log", ended, "ERROR")
+    assert why()["summary"] == "the head node ray-head/aaaaaa died"
+    (group,) = cli("failures", "--json", *scene.flags).json["groups"]
+    assert (group["kind"], group["jobs"]) == ("node.dead", ["train"])
+    assert "Jobs that it hit\n  train failed" in cli("why", "--node", "head", *scene.flags).out
