@@ -81,7 +81,9 @@ class VirtualList {
     const [anchorTop, scrollTop] = [anchor.offsetTop, scroller.scrollTop];
     const unwanted = [...this.#filled].filter((block) => !wanted.includes(block));
     const added = wanted.filter((block) => !this.#filled.has(block));
-    unwanted.forEach((block) => this.#empty(block));
+    // All are measured first, since a measurement after a change lays out the whole list again.
+    const heights = unwanted.map((block) => this.#blocks[block].getBoundingClientRect().height);
+    unwanted.forEach((block, at) => this.#empty(block, heights[at]));
     added.forEach((block) => this.#fill(block));
     if (!added.length) return;
     const moved = anchor.offsetTop - anchorTop;
@@ -110,10 +112,10 @@ class VirtualList {
     this.#filled.add(block);
   }
 
-  #empty(block) {
+  #empty(block, height) {
     const element = this.#blocks[block];
     this.#keepFocusOutOf(element);
-    element.style.height = `${element.getBoundingClientRect().height}px`;
+    element.style.height = `${height}px`;
     fill(element);
     this.#filled.delete(block);
   }
