@@ -90,6 +90,8 @@ def main():
                 cluster.submit("", on="worker", runtime_env=env) for _ in range(args.burst)
             ]:
                 cluster.wait(each)
+        left_out, sent = totals(cluster)["routine"], len(receiver.records)
+        print(f"In all, with the cluster's start: {sent:,} of {sent + left_out:,} records")
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ def write_replay(logs: Path, passes: int) -> int:
     """
     seq = 0
     for source in sorted(CORPUS.rglob("*.*")):
-        if source.name == "debug_state.txt":  # Ray rewrites it in place, so it is no log.
+        if source.match("debug_state*.txt"):  # Ray rewrites it in place, so it is no log.
             continue
         text = source.read_bytes().removesuffix(b"\n") + b"\n"
         target = logs / source.relative_to(CORPUS)
