@@ -14,7 +14,7 @@ from benchmarks import chart, shippers
 from benchmarks.harness import Bench
 from benchmarks.meter import Failed
 from benchmarks.results import Result, table
-from benchmarks.scenarios import backlog, history, hooked, live, scale_out
+from benchmarks.scenarios import backlog, history, hooked, live, reading, scale_out
 
 SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
@@ -23,6 +23,7 @@ SCENARIOS = {
         *(live.quiet, live.steady, live.latency, live.flood),
         *(hooked.hooked, scale_out.outage, scale_out.gateway),
         history.finished_files,
+        *(reading.why, reading.tail, reading.backend),
     )
 }
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from hashlib import sha224
 from pathlib import Path
 
-from benchmarks.workload import CORPUS
+from benchmarks.workload import CORPUS, Worker
 
 _CAPTURE = CORPUS.parents[1]
 _TRUTH = json.loads((_CAPTURE / "truth.json").read_text())
@@ -54,6 +54,29 @@ def write(folder: Path, jobs: int) -> tuple[list[Path], int]:
                 play = _Play(number, first_shift_s + number * _PERIOD_S)
                 _append(session, play.of(key) if _OF_ONE_JOB.search(key) else key, during, play)
     return folders, plays
+
+
+def add_output(folders: list[Path], job: str, lines: int, workers: int, kinds: list[str]) -> str:
+    """Gives a job of the first play more workers, who print after its end.
+
+    Ray echoes their lines to the driver's log, as it does by default. Returns the last line's mark.
+    """
+    head, node = (folder / "logs" for folder in folders)
+    job_id, now = _JOBS[job.rpartition("-")[0]], time.time()
+    with (head / f"job-driver-{job}.log").open("a") as driver:
+        for index in range(workers):
+            worker = Worker(node, index, job_id)
+            numbers, echo = (
+                range(index, lines, workers),
+                f"\x1b[36m(train pid={worker.pid})\x1b[0m ",
+            )
+            with worker.files[0].open("a") as out, worker.files[1].open("a") as err:
+                for seq, kind in zip(numbers, worker.kinds(len(numbers), kinds), strict=True):
+                    text = worker.record(kind, seq, now - (lines - seq) / 100_000)
+                    (out if kind == "print" else err).write(text)
+                    driver.writelines(echo + line for line in text.splitlines(keepends=True))
+    worker.write_now("print", lines)
+    return f"seq={lines} "
 
 
 class _Play:

@@ -29,9 +29,9 @@ _FRAMES = """Traceback (most recent call last):
 class Worker:
     """A Ray worker's two files. Prints go to the first, and all else to the second."""
 
-    def __init__(self, logs: Path, index: int) -> None:
+    def __init__(self, logs: Path, index: int, job_id: str = "") -> None:
         self._random = random.Random(index)
-        self.job_id, self.pid = f"{2 + index % 12:02x}000000", 200_000 + index
+        self.job_id, self.pid = job_id or f"{2 + index % 12:02x}000000", 200_000 + index
         self.worker_id = self._random.randbytes(28).hex()
         name = f"worker-{self.worker_id}-{self.job_id}-{self.pid}"
         self.files = logs / f"{name}.out", logs / f"{name}.err"
