@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -86,7 +86,8 @@ class Dialect:
 RAW = Dialect([()] * 256, [()] * 256, [None] * 256, ALL, [()] * 256)
 
 
-def dialects(max_fields: int, keep_copies: bool) -> dict[Kind, Dialect]:
+@cache
+def dialects(max_fields: int, keep_copies: bool) -> Mapping[Kind, Dialect]:
     of_ray = [
         (formats.RAY_PYTHON.first_bytes, _quick_reader(formats.RAY_PYTHON, 0, b" -- ")),
         (formats.RAY_CPP.first_bytes, _quick_reader(formats.RAY_CPP, 1, b": ")),

@@ -100,7 +100,7 @@ class Catalog:
     def jobs(self) -> list[Job]:
         """All of them, oldest first."""
         self._has_all_jobs = True
-        self._read([*_OF_ALL, _INCIDENTS])
+        self._read(replace(each, is_bulk=True) for each in (*_OF_ALL, _INCIDENTS))
         self._placements = self._store.placements(Query(since=self._since, until=self._until))
         jobs = self._join().chosen
         self._add_earlier_nodes(jobs)
@@ -389,7 +389,9 @@ def _merged(newer: list[Entry], older: list[Entry]) -> list[Entry]:
 
 
 def _near(name: str, jobs: list[Job]) -> list[Job]:
+    """The latest runs that were given this name, and then the jobs whose ids are like it."""
     by_name = {each.lower(): job for job in jobs for each in (*job.job_ids, job.name)}
     holding = [each for each in reversed(by_name) if name.lower() in each]
     names = holding + difflib.get_close_matches(name.lower(), by_name, 5)
-    return list(dict.fromkeys(by_name[each] for each in names))[:5]
+    runs = [job for job in reversed(jobs) if job.given_name.lower() == name.lower()]
+    return list(dict.fromkeys([*runs, *map(by_name.__getitem__, names)]))[:5]

@@ -112,6 +112,7 @@ class FolderSnapshot(FolderReader):
         self._places: dict[str, list[Place]] = {}
         self._logs: dict[str, LogInfo] = {}
         self._process_events: list[Place] = []  # Not looked at until a query may want them.
+        self._kept: dict[object, bytes] = {}
         self._in_order: set[object] = set()  # The waits, and the jobs whose devices' errors are.
         self._list()
         self._pipeline.read_evidence()
@@ -226,7 +227,7 @@ class FolderSnapshot(FolderReader):
             stored = self._find(log)
         except OSError as error:
             self._note_unreadable(log, error)
-            stored = StoredLog(log, (), self._pipeline)
+            stored = StoredLog(log, (), self._pipeline, {})
         with closing(stored):
             try:
                 yield stored
@@ -236,7 +237,7 @@ class FolderSnapshot(FolderReader):
     def _find(self, log: LogInfo) -> StoredLog:
         for _ in range(_MOST_LISTINGS):
             with suppress(Moved):
-                return StoredLog(log, self._places.get(log.key, ()), self._pipeline)
+                return StoredLog(log, self._places.get(log.key, ()), self._pipeline, self._kept)
             self._list()
         raise OSError(0, "it keeps changing")
 

@@ -21,7 +21,7 @@ from raylog_otel.schema import Attr, Source, Tag
 from raylog_otel.tail.reading import Descriptors
 
 _LINE_END_BYTES = 2
-_FOLLOW_PAUSE_S = 0.1
+_FOLLOW_PAUSE_S, _PAUSE_FOR_A_FOLDER_S = 0.1, 0.002
 _HOW_TO_ADD = "add --session-dir for each node, or read the backend with --from URL"
 _MOST_NAMED = 3
 _MOST_KEPT_LOGS = 200_000  # In the snapshots that are kept between reads, at about 1 KiB each.
@@ -64,7 +64,7 @@ class Folders:
             yield self._pass(readers, queries)
             from_now_on = [replace(query, last=None) for query in queries]
             while True:
-                time.sleep(_FOLLOW_PAUSE_S)
+                time.sleep(max(_FOLLOW_PAUSE_S, len(readers) * _PAUSE_FOR_A_FOLDER_S))
                 yield self._pass(readers, from_now_on)
 
     def placements(self, query: Query) -> list[Entry]:

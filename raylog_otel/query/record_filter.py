@@ -25,7 +25,7 @@ class RecordFilter:
     def __init__(self, queries: Sequence[Query]) -> None:
         self._queries = queries
         self._sorter = RecordSorter()
-        self._newest: dict[tuple[int, str], list[tuple[int, int, Entry]]] = defaultdict(list)
+        self._newest: dict[tuple[object, ...], list[tuple[int, int, Entry]]] = defaultdict(list)
         self._arrivals = itertools.count()
         # By the values in their first clause, so that a query for each of 500 jobs costs little.
         self._indexed: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -51,9 +51,9 @@ class RecordFilter:
     def wanted_since(self, number: int, some_fields: Mapping[str, str]) -> int:
         """The time before which one of the queries takes no more records with these fields."""
         query = self._queries[number]
-        if query.last is None or (query.per and query.per not in some_fields):
+        if query.last is None or any(each not in some_fields for each in query.per_fields):
             return query.since
-        heap = self._newest.get((number, some_fields.get(query.per, "")), ())
+        heap = self._newest.get((number, *map(some_fields.get, query.per_fields)), ())
         if len(heap) < query.last:
             return query.since
         return heap[0][0] if heap else _NEVER
@@ -80,7 +80,7 @@ class RecordFilter:
             query = self._queries[number]
             fitting = [line for line in lines if query.fits_line(line[0], line[2])]
             if query.last is not None:
-                heap = self._newest[number, fields.get(query.per, "")]
+                heap = self._newest[(number, *map(fields.get, query.per_fields))]
                 for time, offset, body in heapq.nlargest(query.last, fitting):
                     push = heapq.heappush if len(heap) < query.last else heapq.heappushpop
                     entry = Entry(time, body, severity, fields, offset)

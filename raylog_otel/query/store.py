@@ -57,7 +57,14 @@ class Query:
     until: int = 0  # Exclusive; 0 for no end.
     last: int | None = None  # Only this many, the newest.
     per: str = ""  # With `last`: that many for each value of this field.
+    # For many jobs at once. The caller keeps all records, so a backend may send them in few
+    # replies, and `per` counts apart in each session.
+    is_bulk: bool = False
     needs_diagnoses: bool = True  # On `ray.job_failed`. Folders have to work each one out.
+
+    @property
+    def per_fields(self) -> tuple[str, ...]:
+        return ((Tag.SESSION, self.per) if self.is_bulk else (self.per,)) if self.per else ()
 
     def where(self, field: str, *values: str) -> "Query":
         return self.where_any(Match(field, values))

@@ -59,9 +59,12 @@ class StoredLog:
     since that is what is most often wanted.
     """
 
-    def __init__(self, log: LogInfo, places: Sequence[Place], pipeline: Pipeline) -> None:
-        """Raises Moved or OSError."""
-        self.log, self._pipeline = log, pipeline
+    def __init__(
+        self, log: LogInfo, places: Sequence[Place], pipeline: Pipeline, kept: dict[object, bytes]
+    ) -> None:
+        """Raises Moved or OSError. `kept` spares later reads the search through a log's echoes."""
+        self.log, self._pipeline, self._without_echoes = log, pipeline, kept
+        self._inodes = tuple(place.inode for place in places)
         with ExitStack() as opened:
             parts = [part for place in places if (part := _open(place, opened)).size]
             self._opened = opened.pop_all()
@@ -210,14 +213,17 @@ class StoredLog:
 
     def _own_lines(self, section: int) -> bytes:
         """Whole, and each behind a line feed."""
-        if self._text[0] != section:
-            start, end = self.bounds[section : section + 2]
+        start, end = self.bounds[section : section + 2]
+        key = self._inodes, start, end
+        if self._text[0] != section and key not in self._without_echoes:
             data = self.read(start - 1, end) if start else b"\n" + self.read(0, end)
-            while not data.endswith(b"\n") and (more := self.read(end, end + CHUNK_BYTES // 16)):
+            while not data.endswith(b"\n") and (more := self.read(end, end + _LINE_BYTES * 16)):
                 data += more[: more.find(b"\n") + 1 or None]
                 end += len(more)
             self._text = section, b"".join(_NO_ECHO.findall(data)) if self._drops_echoes else data
-        return self._text[1]
+            if len(self._text[1]) < len(data) // 16:
+                self._without_echoes[key] = self._text[1]
+        return self._without_echoes.get(key, self._text[1])
 
     def _pieces(self, start: int, end: int) -> list[tuple[_Part, int, bytes]]:
         """Each with its offset in its file. They stop short at a part that was truncated."""

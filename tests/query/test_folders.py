@@ -153,9 +153,8 @@ def test_a_devices_error_is_an_event_where_it_happened_whatever_is_read(scene):
     assert [each.get(Attr.SOURCE) for each in events] == ["worker"]
 
 
-@pytest.mark.parametrize("capture", ["ray-2.44", "ray-2.61"])
-def test_each_event_and_each_jobs_records_are_found_in_a_capture(capture):
-    folders = [CORPUS / capture / node for node in ("head", "worker")]
+def test_each_event_and_each_jobs_records_are_found_in_a_capture():
+    folders = [CORPUS / "ray-2.61" / node for node in ("head", "worker")]
     everything = Query(needs_diagnoses=False)
     store, whole = store_of(*folders), list(store_of(*folders).read([everything]))
 

@@ -11,7 +11,9 @@ import pytest
 
 from raylog_otel.cli import sources
 from raylog_otel.config import Settings
+from raylog_otel.query import job_records
 from raylog_otel.query.backends import loki as loki_dialect
+from raylog_otel.query.backends.client import Client
 from raylog_otel.query.folders import Folders
 from raylog_otel.query.store import Match, Query
 from raylog_otel.records import DAY, HOUR, MILLISECOND, Entry
@@ -84,6 +86,83 @@ def test_a_backend_names_the_causes_that_the_folders_do(scene, any_backend, cli,
     assert jobs == cli("jobs", "--json", *scene.flags).json["jobs"]
     assert [each["cause"] for each in jobs] == ["exception", "oom", "gpu", "exit", "none"]
     assert jobs[2]["summary"].endswith("fell silent after: step 39")
+
+
+def many_jobs(count, sessions):
+    """Every other one failed: of a plain error, or of a timeout behind a worker's."""
+    began = time.time_ns() - DAY
+    for number in range(count):
+        at, name = began + number * 30_000 * MILLISECOND, f"raysubmit_{number:016}"
+        tags = {
+            "submission_id": name,
+            "job_id": (2 + number // sessions).to_bytes(4, "little").hex(),
+            "ray__session": f"session_2026-01-02_03-04-05_{number % sessions:06}_7",
+        }
+        yield row(at, "started", event__name="ray.job_started", **tags)
+        driver = {"log_source": "driver", "log__file__name": f"job-driver-{name}.log", **tags}
+        worker = {"log_source": "worker", "log__file__name": f"worker-{number}.err", **tags}
+        del worker["submission_id"]
+        yield row(at + 1, "begins", **driver)
+        if number % 4 == 3:
+            yield row(at + 2, traceback(f"KeyError: {number}"), severity_number=17, **worker)
+        if number % 2:
+            error = NCCL if number % 4 == 3 else f"KeyError: {number}"
+            yield row(at + 3, traceback(error), severity_number=17, **driver)
+        event, status = ("failed", "FAILED") if number % 2 else ("finished", "SUCCEEDED")
+        yield row(at + 4, "ended", event__name=f"ray.job_{event}", status=status, **tags)
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The size of each reply."""
+    sizes, request = [], Client._request
+
+    def counting(*arguments):
+        sizes.append(len(reply := request(*arguments)))
+        return reply
+
+    monkeypatch.setattr(Client, "_request", counting)
+    return sizes
+
+
+@pytest.mark.parametrize("sessions", [1, 2000], ids=["one cluster", "a cluster for each"])
+def test_2000_jobs_take_at_most_20_queries(victoria, cli, requests, sessions):
+    victoria.add(many_jobs(2000, sessions))
+    jobs = cli("jobs", "--json", *victoria.flags).json["jobs"]
+    assert all(f"KeyError: {n}" in jobs[n]["summary"] for n in range(1, 2000, 2))
+    assert len(requests) < 20  # The one that finds out that it is not Loki has no reply.
+
+
+@pytest.mark.parametrize("sessions", [1, 30], ids=["one cluster", "many"])
+def test_jobs_that_are_read_together_get_what_each_would_alone(
+    any_backend, cli, monkeypatch, sessions
+):
+    any_backend.add(many_jobs(60, sessions))
+    together = cli("jobs", "--json", *any_backend.flags).json
+    monkeypatch.setattr(job_records, "_MOST_ALONE", 60)
+    assert together == cli("jobs", "--json", *any_backend.flags).json
+    assert "KeyError: 59" in together["jobs"][59]["summary"]
+
+
+def test_why_reads_nothing_of_another_clusters_crashes(victoria, cli, requests):
+    victoria.add(many_jobs(4, 1))
+    ask = "why", f"raysubmit_{3:016}", "--json", *victoria.flags
+    answer, alone = cli(*ask).json, sum(requests)
+    other = {"ray__session": "session_2026-01-02_03-04-05_999999_7", "job_id": "05000000"}
+    kills = {"event__name": "k8s.container_exit", "reason": "OOMKilled", "k8s__pod__name": "other"}
+    began = time.time_ns() - DAY
+    victoria.add(
+        row(began + n, "died", event__name="ray.worker_crash", **other) for n in range(500)
+    )
+    victoria.add(row(began + n, "killed", **kills) for n in range(500))
+    requests.clear()
+    assert cli(*ask).json == answer and sum(requests) == alone
+
+
+def test_a_name_in_place_of_an_id_gets_the_latest_runs_offered(victoria, cli):
+    started = {"event__name": "ray.job_started", "job_name": "Evaluate"}
+    victoria.add(row(time.time_ns() + n, "x", submission_id=f"id{n}", **started) for n in (1, 2))
+    assert "did you mean id2, id1?" in cli("why", "evaluate", *victoria.flags).err
 
 
 def test_since_reaches_beyond_the_default_range(any_backend, cli):

@@ -12,7 +12,7 @@ from raylog_otel.query.backends.dialect import PagedByCursor, PagedByTime, Term,
 from raylog_otel.query.backends.errors import Refused
 from raylog_otel.query.backends.following import ArrivalFollower, CountingFollower
 from raylog_otel.query.backends.loki import Loki
-from raylog_otel.query.backends.merging import Tail, fitting, read_tails, searches
+from raylog_otel.query.backends.merging import Tail, fitting, pieces, read_tails, searches
 from raylog_otel.query.backends.victorialogs import VictoriaLogs
 from raylog_otel.query.store import (
     PLACEMENT_FIELDS,
@@ -89,12 +89,15 @@ class Backend:
         return fitting(queries, self._dialect.pages([Term(each) for each in queries], times))
 
     def _tails(self, queries: Sequence[Query]) -> list[Entry]:
-        tails = [
-            Tail(query, (query.per,) if query.per else (), self._most_pages(query))
-            for query in queries
-        ]
+        found, tails = [], []
+        for query in queries:
+            # A first page would hardly hold the last records of hundreds of jobs.
+            if query.is_bulk and query.per and isinstance(self._dialect, VictoriaLogs):
+                for piece in pieces(self._dialect, query):
+                    found += self._dialect.last_of_each(piece)
+            else:
+                tails.append(Tail(query, query.per_fields, self._most_pages(query)))
         read_tails(self._dialect, tails)
-        found = []
         for tail in tails:
             whole = self._dialect.last_of_each(tail.query) if tail.is_cut else tail.entries
             if whole is None:
@@ -104,6 +107,8 @@ class Backend:
 
     def _most_pages(self, query: Query) -> int:
         """An answer can do without the last lines of some files, but not without a session."""
+        if query.is_bulk:
+            return 0
         has_other_way = query.per and isinstance(self._dialect, VictoriaLogs)  # `last_of_each`
         return self._dialect.most_pages if query.per == Attr.FILE or has_other_way else 0
 

@@ -72,6 +72,7 @@ class PagedByTime(Dialect):
     """A backend that has no cursor, and can count."""
 
     page_size = 2000
+    bulk_page_size = 5000  # Loki's limit.
     longest_range: int
 
     @abstractmethod
@@ -100,7 +101,9 @@ class PagedByTime(Dialect):
         """
         (start, end), span = times, self.longest_range
         # One more than is wanted, since the page's last record is put off.
-        limit = most = min(wanted + 1, self.page_size) if wanted else self.page_size
+        is_bulk = any(term.query.is_bulk for term in terms)
+        size = self.bulk_page_size if is_bulk else self.page_size
+        limit = most = min(wanted + 1, size) if wanted else size
         while start < end:
             window = (max(end - span, start), end) if newest else (start, min(start + span, end))
             try:
@@ -122,7 +125,7 @@ class PagedByTime(Dialect):
             else:
                 page = [entry for entry in page if entry.time != edge]
                 rest = (start, edge + 1) if newest else (edge, end)
-                span = 2 * abs(edge - page[0].time) + MILLISECOND
+                span = span if is_bulk else 2 * abs(edge - page[0].time) + MILLISECOND
             yield Page(page, rest)
             (start, end), span = rest, min(span, self.longest_range)
             limit = min(limit + limit // 4 + 1, most)

@@ -19,7 +19,7 @@ def searches(dialect: Dialect, queries: Iterable[Query]) -> list[list[Query]]:
     """Groups queries without `last`. Those of a group share their range of time."""
     alike: dict[tuple[int, int], list[Query]] = defaultdict(list)
     for query in queries:
-        alike[query.since, query.until] += _pieces(dialect, query)
+        alike[query.since, query.until] += pieces(dialect, query)
     return [
         [each[number] for number in group]
         for each in alike.values()
@@ -82,7 +82,7 @@ class Tail:
 
 def read_tails(dialect: Dialect, tails: Sequence[Tail]) -> None:
     parts = {
-        tail: [Tail(piece, tail.per, tail.most_pages) for piece in _pieces(dialect, tail.query)]
+        tail: [Tail(piece, tail.per, tail.most_pages) for piece in pieces(dialect, tail.query)]
         for tail in tails
         if tail.query.last
     }
@@ -166,7 +166,7 @@ def _groups(dialect: Dialect, queries: Sequence[Query]) -> list[list[int]]:
     return groups
 
 
-def _pieces(dialect: Dialect, query: Query) -> list[Query]:
+def pieces(dialect: Dialect, query: Query) -> list[Query]:
     """Halves the longest list of values, for as long as the query is too long for a search."""
     if not all(query.clauses):
         return []
@@ -185,7 +185,7 @@ def _pieces(dialect: Dialect, query: Query) -> list[Query]:
     return [
         piece
         for half in halves
-        for piece in _pieces(
+        for piece in pieces(
             dialect, replace(query, clauses=(*query.clauses[:at], half, *query.clauses[at + 1 :]))
         )
     ]

@@ -31,6 +31,7 @@ class VictoriaLogs(PagedByTime):
     name = "VictoriaLogs"
     default_past, longest_range = 0, 36500 * DAY
     longest_search = 16_000  # Of 16 KiB, with the range of time and the pipes.
+    bulk_page_size = 15_000
     most_pages = 1  # `last_of_each` does the rest.
 
     def search(self, terms: Sequence[Term]) -> str:
@@ -56,13 +57,18 @@ class VictoriaLogs(PagedByTime):
     def last_of_each(self, query: Query) -> list[Entry]:
         """It counts a record each time it was delivered, so more may have to be read."""
         limit = wanted = query.last or 0
+        fields = ", ".join(map(string, query.per_fields))
+
+        def values(entry: Entry) -> tuple[str, ...]:
+            return tuple(map(entry.get, query.per_fields))
+
         while True:
-            pipe = f"| sort by (_time desc) partition by ({string(query.per)}) limit {limit}"
+            pipe = f"| sort by (_time desc) partition by ({fields}) limit {limit}"
             found = list(map(_entry, self._rows([Term(query)], (query.since, query.until), pipe)))
-            counts = Counter(each.get(query.per) for each in found)
-            tails: dict[str, list[Entry]] = defaultdict(list)
+            counts = Counter(map(values, found))
+            tails: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
             for entry in without_repeats(sorted(found, key=in_order)):
-                tails[entry.get(query.per)].append(entry)
+                tails[values(entry)].append(entry)
             if all(len(tail) >= wanted or counts[value] < limit for value, tail in tails.items()):
                 return [entry for tail in tails.values() for entry in tail[-wanted:]]
             limit *= 4
