@@ -19,7 +19,17 @@ _JOBS = {name: job_id for name, job_id in _TRUTH["jobs"].items() if name not in 
 _FIRST_S, _LAST_S = 1798194845, 1798194996  # From the first job's start to the last one's end.
 _PERIOD_S = _LAST_S - _FIRST_S + 1
 _OF_LEFT_OUT = re.compile(
-    "|".join([*_LEFT_OUT, *_LEFT_OUT.values(), "^serve/", "^ray-data/", "ffffffff-566", "_566.log"])
+    "|".join(
+        [
+            *_LEFT_OUT,
+            *_LEFT_OUT.values(),
+            "^serve/",
+            "^ray-data/",
+            "event_GCS",
+            "ffffffff-566",
+            "_566.log",
+        ]
+    )
 )
 
 _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
