@@ -196,6 +196,18 @@ def test_of_many_lanes_the_one_that_stopped_first_is_shown_at_once(scene, report
     expect(track(page, "rank 26")).to_have_count(1)
 
 
+def test_the_logs_open_at_the_failure(scene, report, browse):
+    job = scene.submit("train")
+    job.driver(2, "\n".join(f"step {step}" for step in range(500)))
+    job.die_of(3, "KeyError: 1")
+
+    page = browse(report("train", *scene.flags))
+
+    assert page.evaluate("scrollY") == 0
+    page.get_by_role("link", name="Logs", exact=True).click()
+    expect(page.locator(".record", has_text="KeyError")).to_be_in_viewport()
+
+
 def test_the_policy_would_stop_a_script_that_got_in(job_page, chromium):
     job_page.write_text(job_page.read_text().replace("<body>", "<body><script>ran = 1</script>"))
     page = chromium.new_page()

@@ -29,7 +29,11 @@ function showDiagnosis(why) {
     el("b", causeName(why)),
     why.kind !== why.cause && el("code", { title: "The kind of failure" }, why.kind),
     why.fingerprint &&
-      el("code", { title: "The fingerprint, which is the same in other runs" }, why.fingerprint),
+      el(
+        "code",
+        { title: "The same in other runs that fail so" },
+        `fingerprint ${why.fingerprint}`,
+      ),
   );
   const verdict = el(
     `div.verdict.${toneOf(why)}`,
@@ -82,4 +86,5 @@ showChanges(report.why.changes);
 showPage();
 const logs = new Logs();
 showTimeline(report.timeline, logs);
+if (report.why.cause !== "none") logs.startAt(report.evidence_lines.find(Boolean));
 logs.followAddress(); // Last, since it scrolls.

@@ -55,6 +55,11 @@ class Logs {
     history.replaceState(null, "", this.#address);
   }
 
+  /** Scrolls the list, and leaves the page and the current line as they are. */
+  startAt(line) {
+    if (line) this.#list.scrollTo(indexOfLine(this.#shown, line), { withContext: true });
+  }
+
   showLane(node, lane) {
     const { origin } = this.#filters.values;
     this.filter({ node, lane, origin });
