@@ -48,9 +48,8 @@ def locate(settings: Settings) -> Path:
     assert path
     if not path.is_dir():
         problem = "is not a folder" if path.exists() else "does not exist"
-        advice = (
-            "name the folder that holds logs/" + ", or add --once for an archive" * path.is_file()
-        )
+        advice = "name the folder that holds logs/"
+        advice += ", or ship an archive with `raylog-otel run --once`" if path.is_file() else ""
         raise SettingError(f"--session-dir {path} {problem}: {advice}")
     if (path / "logs").is_dir():
         return path.resolve()
