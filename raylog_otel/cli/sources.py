@@ -1,6 +1,7 @@
 """What the read commands share: where the records come from, and how that can fail."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -97,7 +98,9 @@ def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Qu
         if not vendor:
             raise SettingError("--paste needs --from datadog or --from cloud-logging")
         return _paste(args, vendor, to_paste)
-    gc.set_threshold(50_000)  # What is read mostly stays. Collecting took a tenth of the time.
+    # What is read mostly stays. Collecting it, also at exit, took a tenth of the time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="raylog-otel: %(message)s")
     try:
         remote = backend_source.open_store(backend, vendor, args) if backend else None

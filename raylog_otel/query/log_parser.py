@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raylog_otel.parse.readers import MARKER
 from raylog_otel.parse.state import ParserState, marker_runs
+from raylog_otel.parse.timeline import Timeline
 from raylog_otel.pipeline import Pipeline
 from raylog_otel.query.stored_log import StoredLog
 from raylog_otel.records import CHUNK_BYTES, DAY, MILLISECOND, SECOND, Batch, Chunk, Mark, Record
@@ -95,10 +96,21 @@ class LogParser:
             trial = self._jump(cursor, start, by_counting)
             for each in range(stored.section_at(start), section):
                 trial = self._parse(trial, each, batches)
+            times = (record.time for batch in batches for record in batch.records)
+            stamps = {time // MILLISECOND for time in times if time > _KNOWN_FROM}
+            is_anchored = _timeline(trial).anchor > _KNOWN_FROM
             # A record that is still open and takes up most of the bytes may have begun earlier.
-            if trial.position > (start + end) // 2 and (by_counting or _has_time(trial, batches)):
+            # Lines with one stamp count up from the first of them, so it takes two stamps.
+            if (
+                trial.position > (start + end) // 2
+                and is_anchored
+                and (by_counting or len(stamps) > 1)
+            ):
                 self._cursors[section] = trial
                 return trial
+            # Stamps from before the file began date no other line, nor do the earlier ones.
+            if stamps and not is_anchored and _timeline(cursor).anchor >= _timeline(cursor).written:
+                return self._skip(known, section, by_counting=True)
             reach *= 4
         for each in range(known, section):
             cursor = self._cursors[each + 1] = self._parse(cursor, each)
@@ -146,7 +158,7 @@ class LogParser:
             return after
         state, anchor = (
             ParserState.loads(after.state),
-            ParserState.loads(before.state).timeline.anchor,
+            _timeline(before).anchor,
         )
         if 0 <= state.timeline.anchor - anchor <= after.position - before.position:
             counted = anchor + self._stored.count_lines(before.position, after.position)
@@ -156,8 +168,5 @@ class LogParser:
         return after
 
 
-def _has_time(cursor: _Cursor, batches: list[Batch]) -> bool:
-    """Lines with one stamp count up from the first of them, so it takes two different stamps."""
-    times = (record.time for batch in batches for record in batch.records)
-    stamps = {time // MILLISECOND for time in times if time > _KNOWN_FROM}
-    return len(stamps) > 1 and ParserState.loads(cursor.state).timeline.anchor > _KNOWN_FROM
+def _timeline(cursor: _Cursor) -> Timeline:
+    return ParserState.loads(cursor.state).timeline

@@ -127,6 +127,19 @@ def test_a_tail_parses_only_the_ends_of_a_jobs_logs(
     assert sum(size for _, size in parsed) < len("".join(printed)) / 5
 
 
+def test_a_log_whose_stamps_are_older_than_its_file_is_read_from_its_end_too(scene, parsed):
+    node = scene.worker
+    scene.submit("train").task(50, 11, "\n".join(lines(node, "stamped", 20_000, longest_chain=1)))
+    (path,) = (node.folder / "logs").glob("worker-*")
+    path.touch()
+    query = Query().where(Attr.FILE, path.name)
+
+    tail = list(store_of(node.folder).read([replace(query, last=20)]))
+
+    assert sum(size for _, size in parsed) < path.stat().st_size / 5
+    assert tail == list(store_of(node.folder).read([query]))[-20:]
+
+
 def test_why_parses_no_file_of_another_job(scene, cli, parsed):
     jobs = [scene.submit(f"job-{number}", at=number * 10) for number in range(150)]
     for number, job in enumerate(jobs):
