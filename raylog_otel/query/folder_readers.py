@@ -3,7 +3,7 @@
 import os
 import time
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -48,7 +48,7 @@ _SETTLED_S = 5.0  # A log that has been quiet for this long has nothing left to 
 # A failure is an event in the first file that shows it, and should be so where it happened.
 _READ_ORDER = {Kind.TPU: 0, Kind.WORKER: 1, Kind.TRAIN: 1}
 _SLACK = 3 * SECOND  # Between a line's time, and its file's or that of the lines around it.
-_MOST_CLUES = 16  # To search a log for. With more it is parsed whole.
+_MOST_CLUES = 16  # To search a short log for. With more it is parsed.
 _MOST_LISTINGS = 3
 
 
@@ -179,9 +179,8 @@ class FolderSnapshot(FolderReader):
 
     def _noted(self, batches: list[Batch], parser: LogParser, stored: StoredLog) -> list[Batch]:
         if batches and parser.end:
-            self.file_ends[str(batches[-1].resource.get(Tag.NODE_ID, "")), stored.log.key] = (
-                parser.end
-            )
+            node_id = str(batches[-1].resource.get(Tag.NODE_ID, ""))
+            self.file_ends[node_id, stored.log.key] = parser.end
         return batches
 
     def _parser(self, stored: StoredLog) -> LogParser:
@@ -218,7 +217,7 @@ class FolderSnapshot(FolderReader):
         for each in sorted(index.logs_of_job(job_id), key=_read_order):
             if event in index.group_of[each.key].events:
                 with self._open(each) as stored:
-                    list(map(len, (b.records for b in self._wanted(stored, [(query, int)]))))
+                    deque(self._wanted(stored, [(query, lambda: 0)]), maxlen=0)
 
     @contextmanager
     def _open(self, log: LogInfo) -> Iterator[StoredLog]:

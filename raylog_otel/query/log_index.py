@@ -98,13 +98,12 @@ class LogIndex:
         self._session_start = min(node.started_ns for node in nodes.all)
         self._owners: dict[tuple[str, ...], Owner] = {}
         self._logs = sorted(logs, key=_NAME)
-        self.group_of = {
-            log.key: LogGroup(log.kind, log.source, tuple(self._events(log)), self._ids(log))
-            for log in self._logs
-        }
+        self.group_of: dict[str, LogGroup] = {}
         self._groups: dict[LogGroup, list[LogInfo]] = defaultdict(list)
         for log in self._logs:
-            self._groups[self.group_of[log.key]].append(log)
+            group = LogGroup(log.kind, log.source, tuple(self._events(log)), self._ids(log))
+            self.group_of[log.key] = group
+            self._groups[group].append(log)
         self._by_kind: dict[tuple[Kind, str, tuple[str, ...]], list[LogGroup]] = defaultdict(list)
         self._by_id: dict[tuple[str, str], list[LogGroup]] = defaultdict(list)
         self._shared = [group for group in self._groups if group.ids is None]
