@@ -25,7 +25,6 @@ _OF_LEFT_OUT = re.compile(
             *_LEFT_OUT.values(),
             "^serve/",
             "^ray-data/",
-            "event_GCS",
             "ffffffff-566",
             "_566.log",
         ]
@@ -33,7 +32,7 @@ _OF_LEFT_OUT = re.compile(
 )
 
 _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
-_TIME = re.compile(rf'^\[?({_STAMP})|"timestamp": "(\d{{10}})"')
+_TIME = re.compile(rf'^\[?({_STAMP})|"timestamp": ?"?(\d{{10}})')
 _NAME = "|".join(_JOBS)
 _OF_ONE_JOB = re.compile(r"worker-|driver-(?!01|03|07)|supervisor-|setup-(?!01|03|07)")
 _VARIABLE = re.compile(
