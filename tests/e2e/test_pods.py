@@ -208,6 +208,11 @@ def test_a_restarted_container_ships_what_was_left_once_under_the_earlier_node(c
     assert [record.resource["node_id"] for record in greetings] == [worker.node_id]
 
 
+def test_the_gcs_gives_the_host_name_of_the_killed_node(cluster):
+    (dead,) = cluster.receiver.wait_for(lambda record: record.event == "ray.node_dead")
+    assert dead.attributes["dead_node_host"] == "worker"
+
+
 def test_a_pod_that_gets_sigterm_sends_its_last_lines_and_keeps_rays_exit_code(cluster):
     head = cluster.head
     (head.logs / "log_monitor.err").write_text("terminated in mid-")
