@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from raylog_otel.parse.readers import dialects
 from tests.support import commands
 from tests.support.cluster import Ray
 from tests.support.gcs import PretendGcs
@@ -61,6 +62,12 @@ def newest_ray():
 @pytest.fixture(scope="session")
 def oldest_ray():
     return Ray.named("oldest")
+
+
+@pytest.fixture
+def uncached_parsers(monkeypatch):
+    """For a test that changes what the parsers are made from."""
+    monkeypatch.setattr("raylog_otel.pipeline.dialects", dialects.__wrapped__)
 
 
 @pytest.fixture

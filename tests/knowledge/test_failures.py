@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 
@@ -17,9 +18,15 @@ def rows(chosen):
     return pytest.mark.parametrize("row", chosen, ids=lambda row: row.kind)
 
 
+def logged(text):
+    """Stamped within a day of the scene's job, as `why` looks no further."""
+    stamp = time.strftime("%m%d %T", time.localtime(time.time() - 3600))
+    return f"E{stamp}.190115 18 a.cc:88] {text}"
+
+
 def as_printed(example):
     is_exception = re.match(r"[\w.]+(\(\w+\))?:( |$)", example, re.M)
-    return traceback(example) if is_exception else f"E1225 10:16:01.190115 18 a.cc:88] {example}"
+    return traceback(example) if is_exception else logged(example)
 
 
 def test_each_row_has_a_kind_of_its_own_and_a_released_cause():
@@ -59,7 +66,7 @@ def test_a_rows_example_is_shipped_with_its_kind_and_a_devices_as_an_event(row, 
 @rows([row for row in BY_TEXT if row.role is Role.HARMLESS])
 def test_a_harmless_line_is_no_event_and_no_cause(row, stages, scene, cli):
     job = scene.submit("train")
-    job.driver(10, f"E1225 10:16:01.190115 18 a.cc:88] {row.example}\nnothing to do")
+    job.driver(10, f"{logged(row.example)}\nnothing to do")
     job.exit(11, 3)
 
     assert cli("why", "train", "--json", *scene.flags).json["summary"].endswith("nothing to do")

@@ -29,6 +29,7 @@ def test_a_rows_example_is_read_by_that_row(stages, row):
     ("zone", "line"),
     [("", "2026/12/25 10:16:01 done"), (r"(?P<zone>\S+)", "2026/12/25 12:16:01+0200 done")],
 )
+@pytest.mark.usefixtures("uncached_parsers")
 def test_a_new_shape_of_timestamp_needs_no_fraction(stages, monkeypatch, zone, line):
     row = formats.Format(b"2", rf"(?P<stamp>[\d/]{{10}} [\d:]{{8}}){zone} ", example=line)
     monkeypatch.setattr(formats, "USER_FORMATS", (row,))

@@ -107,6 +107,7 @@ def test_which_files_are_logs(tmp_path, path, part):
     assert session.pipeline.folders[2:] == [folder / "app", folder / "runs"]
 
 
+@pytest.mark.usefixtures("uncached_parsers")
 def test_a_fault_in_a_parser_costs_one_line_its_parsing(tmp_path, monkeypatch, caplog):
     def faulty(line, offset, clock):
         raise ZeroDivisionError
