@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from raylog_otel.config import Settings
-from raylog_otel.emitter.shipping import cleanup
+from raylog_otel.emitter.shipping import cleanup, shipper
 from raylog_otel.evidence import reader
 from raylog_otel.node.identity import Node, SessionNodes
 from raylog_otel.pipeline import Pipeline
@@ -291,3 +291,16 @@ def test_an_actor_that_writes_again_is_known_by_its_class_and_not_its_repr(rig):
     append(path, "later\n")
     rig.run()
     assert [each.attributes["rank"] for each in rig.backend.records] == [0, 0]
+
+
+def test_a_backlog_gets_turns_though_busy_logs_keep_the_queue_full(rig, monkeypatch):
+    monkeypatch.setattr(shipper, "_ROUND_BYTES", 1)  # One turn a round.
+    busy = finish(rig, 3)
+    for round_number in range(100):
+        for path in busy:
+            append(path, "busy\n")
+        if round_number == 5:
+            for number in range(3, 6):
+                write_old(rig, name(number), f"{MARKERS}waited\n", 600)
+        rig.step(0.5)
+    assert rig.bodies().count("waited") == 3

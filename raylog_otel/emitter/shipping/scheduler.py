@@ -24,7 +24,8 @@ Item = TypeVar("Item", bound=Hashable)
 LEAD_NS = 30 * 60 * 10**9  # How far a log may run ahead of the oldest backlog.
 
 _PEEK_BYTES = 4096
-_MOST_QUEUED = 500  # Logs that wait in the tailer are taken in as the queue falls below this.
+_MOST_QUEUED = 500  # Logs that wait in the tailer are taken in as the queue falls below this,
+_TURNS_AN_ADMISSION = 4  # and one for so many turns, since busy logs may keep it full for ever.
 _SHORTEST_WAIT_S = 0.05
 _LEAST_TURN_BYTES = 4096  # What a turn costs beside its bytes.
 _KEPT_NS = 7 * 24 * 3600 * 10**9  # Backends refuse older lines by default, in any order.
@@ -118,7 +119,7 @@ class Session:
         self._undated: dict[Log, None] = {}
         self._waits: dict[Log, _Wait] = {}
         self._offered_at: dict[Log, float] = {}
-        self._newest_ns = 0
+        self._newest_ns = self._turns = 0
         self._flush_wanted = False
         self._flush_unsettled: set[Log] = set()
         self._flush_sizes: dict[File, int] = {}
@@ -129,7 +130,8 @@ class Session:
 
     def refresh(self, now: float) -> None:
         flushes = self._flush_wanted and not self.tailer.has_waiting
-        self.tailer.admit(_MOST_QUEUED - len(self._scheduler) - len(self._undated))
+        share, self._turns = divmod(self._turns, _TURNS_AN_ADMISSION)
+        self.tailer.admit(max(share, _MOST_QUEUED - len(self._scheduler) - len(self._undated)))
         due = [log for log, wait in self._waits.items() if wait.until <= now or flushes]
         for log in due:
             self.tailer.check(log)
@@ -171,6 +173,7 @@ class Session:
         while budget > 0 and self._outbox.has_room() and (turn := self._scheduler.take()):
             cost = max(self._read_chunk(*turn, now), _LEAST_TURN_BYTES)
             self._scheduler.charge(cost)
+            self._turns += 1
             budget -= cost
         if self._scheduler.held_back:
             self._move_horizon()  # No receipt may come to wake the loop, if all was left out.
