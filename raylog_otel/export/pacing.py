@@ -5,7 +5,7 @@ import random
 from raylog_otel.records import MAX_REQUEST_BYTES
 
 # 100,000 records a second at 100 ms a reply takes six full requests at once.
-MAX_IN_FLIGHT = 8
+MAX_IN_FLIGHT = 6  # Each holds about 2 MiB, and more over gRPC.
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15.0
 LONGEST_RETRY_AFTER_S = 3600.0
 SIZE_MEMORY_S = 300.0

@@ -264,9 +264,7 @@ class Sender:
 
 
 def _most_workers(settings: ExportSettings) -> int:
-    if settings.exporter != "otlp":
-        return 1
-    return 6 if settings.protocol == "grpc" else MAX_IN_FLIGHT  # grpc keeps copies of a request.
+    return MAX_IN_FLIGHT if settings.exporter == "otlp" else 1
 
 
 def _next_payload(worker: _Worker, connection: Connection) -> Payload:

@@ -65,7 +65,7 @@ def split_long(record: Record) -> Iterator[Record]:
 RECORD_WAIT_S = 1.0
 # An error line and its traceback are one write, so this only covers a read in mid-write.
 TRACEBACK_WAIT_S = 0.05
-MAX_RECORDS = 8000  # In one step: a chunk of one-letter lines would otherwise take 60 MB.
+MAX_RECORDS = 2000  # In one step: a chunk of one-letter lines would otherwise take 60 MB.
 
 
 @dataclass(frozen=True, slots=True)

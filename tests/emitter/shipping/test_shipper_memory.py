@@ -29,7 +29,7 @@ class Meter:
     "protocol, block, blocks, most_mib",
     [
         pytest.param("http", "x" * MIB, 1024, 80, marks=pytest.mark.large),
-        ("http", "x\n" * 50_000, 3, 90),
+        ("http", "x\n" * 50_000, 3, 80),
         ("grpc", "x" * 99 + "\n" + "x" * MIB + "\n" + "xx\n" * 2000, 40, 100),
     ],
     ids=["a line of 1 GiB", "lines of one letter", "a mix over gRPC"],
