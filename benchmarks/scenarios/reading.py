@@ -35,7 +35,7 @@ def why(bench: Bench) -> Result:
                 "Peak MiB": Figure(run.peak_mib for run in runs[many]),
             }
         )
-    target = Target("`why` among ten times the jobs: CPU", float(rows[0]["Ratio"]), 3, " times")
+    target = Target("`why` among ten times the jobs: CPU", rows[0]["Ratio"], 3, " times")
     return Result("`why` for one job, from folders", rows, [target])
 
 
@@ -50,7 +50,7 @@ def tail(bench: Bench) -> Result:
         for row, release in zip(rows, bench.releases, strict=True):
             runs = _runs(bench, release, asked, last)[shape]
             row[f"CPU s, {shape}"] = Figure(run.cpu_s for run in runs)
-    slowest = max(float(value) for key, value in rows[0].items() if key != "Shipper")
+    slowest = max(value for key, value in rows[0].items() if key != "Shipper")
     title = f"`logs JOB --tail 20` on {bench.scaled(LINES):,} lines, from folders"
     return Result(title, rows, [Target("`logs --tail 20`: CPU", slowest, 1, " s")])
 
