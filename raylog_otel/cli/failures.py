@@ -15,7 +15,7 @@ from raylog_otel.query.period import Period
 from raylog_otel.query.store import Query, Store
 from raylog_otel.records import rfc3339
 from raylog_otel.rules import failure_table
-from raylog_otel.schema import Attr, Event, Tag
+from raylog_otel.schema import Attr, Event
 
 _EPILOG = """\
 NEW marks a failure that no job had in the 7 days before --since.
@@ -210,11 +210,7 @@ def _notes(period: Period) -> Iterator[str]:
 
 
 def _places(group: FailureGroup, period: Period) -> dict[str, int]:
-    """The head runs most drivers, so it is named only for a job that had no other node."""
-    counts = Counter[str]()
-    for member in group.members:
-        workers = [e for e in member.node_ids if period.node(e).get(Tag.ROLE) != "head"]
-        counts.update({period.name_of(each) for each in workers or member.node_ids})
+    counts = Counter(name for member in group.members for name in period.places_of(member))
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 

@@ -126,7 +126,7 @@ def _job_as_json(each: DiagnosedJob, period: Period) -> dict[str, object]:
         **sources.identity(each.job),
         "outcome": "failed" if each.has_failed else "waiting" if each.has_waited else None,
         "time": rfc3339(each.time) if each.time else None,
-        "nodes": sorted({period.name_of(node_id) for node_id in each.node_ids}),
+        "nodes": period.places_of(each),
         "summary": each.diagnosis.summary,
         "fingerprint": each.diagnosis.fingerprint or None,
     }

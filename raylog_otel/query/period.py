@@ -43,6 +43,11 @@ class Period:
         node = self.node(node_id)
         return host_of(node) if host_of(node) not in self._shared_hosts else node.place
 
+    def places_of(self, job: DiagnosedJob) -> list[str]:
+        """The head runs most drivers, so it is named only for a job that had no other node."""
+        workers = [each for each in job.node_ids if self.node(each).get(Tag.ROLE) != "head"]
+        return sorted(set(map(self.name_of, workers or job.node_ids)))
+
     @cached_property
     def _shared_hosts(self) -> set[str]:
         nodes = Counter((host_of(e), e.get(Tag.SESSION)) for key, e in self.nodes.items() if key)

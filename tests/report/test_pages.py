@@ -289,6 +289,16 @@ def test_a_period_shows_its_groups_with_their_diagnoses_and_its_jobs(period_page
     expect(page.locator("#job-list b")).to_have_text(["etl-600"])
 
 
+def test_a_group_does_not_name_the_head_for_running_its_driver(scene, report, browse):
+    job = scene.submit("etl")
+    job.task(2, 700, "reading")
+    job.die_of(5, "KeyError: 'user'")
+
+    about = browse(report(*scene.flags)).locator(".group .about span")
+
+    expect(about.last).to_have_text("on ray-worker")
+
+
 def test_a_period_with_no_jobs_says_so(scene, report, browse):
     expect(browse(report(*scene.flags)).locator("#job-list")).to_have_text("No job was found.")
 
