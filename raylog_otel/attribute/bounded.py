@@ -19,7 +19,7 @@ class Recent(OrderedDict[K, V]):
         self._limit = limit
 
     def __setitem__(self, key: K, value: V) -> None:
-        super().__setitem__(key, value)
+        OrderedDict.__setitem__(self, key, value)  # Faster than through `super`.
         if len(self) > self._limit:
             self.popitem(last=False)
 
@@ -39,11 +39,16 @@ class Series(Generic[V]):
         self._times: list[int] = []  # Bisecting with a key takes three times as long.
 
     def add(self, time: int, value: V) -> None:
-        if (time, value) not in self.between(time, time):
-            at = bisect_right(self._times, time)
-            self._entries.insert(at, (time, value))
-            self._times.insert(at, time)
-            del self._entries[:-LIMIT], self._times[:-LIMIT]
+        entries, times = self._entries, self._times
+        at = len(times)
+        if times and time <= times[-1]:
+            if (time, value) in self.between(time, time):
+                return
+            at = bisect_right(times, time)
+        entries.insert(at, (time, value))
+        times.insert(at, time)
+        if len(times) > LIMIT:
+            del entries[0], times[0]
 
     def between(self, first: int, last: int) -> list[tuple[int, V]]:
         return self._entries[bisect_left(self._times, first) : bisect_right(self._times, last)]

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from sys import intern
+from typing import NamedTuple
 
 from raylog_otel.attribute.applications import Claim
 from raylog_otel.attribute.bounded import Recent
@@ -22,8 +22,7 @@ from raylog_otel.records import MILLISECOND
 from raylog_otel.schema import Attr
 
 
-@dataclass(frozen=True, slots=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """Whole lines of a log, from `offset` on."""
 
     log: LogInfo
@@ -33,7 +32,7 @@ class Excerpt:
     written: int
 
     def time(self, found: re.Match[bytes]) -> int:
-        return self.clock.of_match(found)
+        return self.clock.exact(*found.group("stamp", "fraction"))
 
     def lines_with(self, search: LiteralSearch) -> Iterator[tuple[int, bytes]]:
         """The stamped lines that hold a literal, with their times."""
@@ -52,6 +51,8 @@ Reader = Callable[[Excerpt, OwnerIndex], None]
 
 
 def reader_for(log: LogInfo) -> Reader | None:
+    if reader := _READERS.get(log.kind):
+        return reader
     if log.has_job_events:
         return _job_events
     if log.key == files.GCS_LOG:
@@ -64,7 +65,7 @@ def reader_for(log: LogInfo) -> Reader | None:
         return _replica
     if log.key.startswith("dashboard") and log.key.endswith(".log"):
         return _dashboard
-    return _READERS.get(log.kind)
+    return None
 
 
 def _worker(excerpt: Excerpt, index: OwnerIndex) -> None:
@@ -233,8 +234,8 @@ def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:
 
 
 def _note_lines(excerpt: Excerpt, keys: Recent[int, None]) -> None:
-    for found in matching_lines(messages.PYTHON_LINE, excerpt.data):
-        stamp, milliseconds, file, line = found.groups()
+    places = map(re.Match.groups, matching_lines(messages.PYTHON_LINE, excerpt.data))
+    for stamp, milliseconds, file, line in dict.fromkeys(places):
         time = excerpt.clock.exact(stamp, milliseconds) // MILLISECOND
         if (key := line_key(time, file.decode(errors="replace"), int(line))) not in keys:
             keys[key] = None
@@ -306,12 +307,14 @@ def _agent(excerpt: Excerpt, index: OwnerIndex) -> None:
         elif found["attempts"]:
             if install := installs.give_up(number, time, int(found["attempts"])):
                 installs.lines[line] = install, Role.FAILED
-        elif install := _follow_install(excerpt, found, index):
+        elif install := _follow_install(excerpt, found, time, index):
             installs.lines[line] = install, Role.READY if found["ready"] else Role.PROGRESS
 
 
-def _follow_install(excerpt: Excerpt, found: re.Match[bytes], index: OwnerIndex) -> Install | None:
-    installs, number, time = index.installs, excerpt.log.node_number or 0, excerpt.time(found)
+def _follow_install(
+    excerpt: Excerpt, found: re.Match[bytes], time: int, index: OwnerIndex
+) -> Install | None:
+    installs, number = index.installs, excerpt.log.node_number or 0
     text = found["env"].decode(errors="replace")
     try:
         env, length = _leading_env(text)

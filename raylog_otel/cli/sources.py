@@ -99,7 +99,7 @@ def answer(args: argparse.Namespace, tell: Callable[[Store], None], to_paste: Qu
             raise SettingError("--paste needs --from datadog or --from cloud-logging")
         return _paste(args, vendor, to_paste)
     # What is read mostly stays. Collecting it, also at exit, took a tenth of the time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     logging.basicConfig(format="raylog-otel: %(message)s")
     try:

@@ -7,7 +7,6 @@ import math
 import os
 import re
 import time
-from collections import deque
 from dataclasses import dataclass
 from sys import intern
 
@@ -59,14 +58,14 @@ class EvidenceReader:
         self._cursors: dict[str, _Cursor] = {}
         self._unnamed: Recent[str, _Cursor] = Recent(_MOST_UNNAMED)
         # Each rotation gives every part a new path, under which it need not be read again.
-        self._heads_read: deque[tuple[str, int, int, int]] = deque(maxlen=128)
+        self._heads_read: Recent[tuple[str, int, int, int], None] = Recent(128)
 
     def notice(self, path: str, log: LogInfo) -> None:
         self._index.notice(log)
         if log.kind is Kind.WORKER and (worker := self._index.worker(log.worker_id)).is_recalled:
             worker.name, worker.is_recalled = None, False
         # A worker's core log only names its node, which matters only where there are two.
-        if not (log.kind is Kind.CORE and not log.job_id) and ownership_facts.reader_for(log):
+        if (log.job_id or log.kind is not Kind.CORE) and ownership_facts.reader_for(log):
             if not _is_head_only(log):
                 self._cursors.setdefault(path, _Cursor(log))
             elif not self._is_settled(log) and self._read(path, cursor := _Cursor(log)):
@@ -173,7 +172,7 @@ class EvidenceReader:
             cursor.inode, cursor.offset = status.st_ino, status.st_size
             version = (cursor.log.key, status.st_ino, status.st_size, status.st_mtime_ns)
             if version not in self._heads_read:
-                self._heads_read.append(version)
+                self._heads_read[version] = None
                 head = _whole_lines(os.pread(descriptor, _HEAD_BYTES, 0))
                 self._take(Excerpt(cursor.log, head, 0, clock, status.st_mtime_ns))
             return
@@ -186,7 +185,9 @@ class EvidenceReader:
             cursor.offset = max(cursor.offset, end - _FOLLOWED_BYTES)
         is_pythons = cursor.log.kind is not Kind.RAYLET and cursor.log.key != files.GCS_LOG
         while cursor.offset < end:
-            block = os.pread(descriptor, _BLOCK_BYTES, cursor.offset)
+            # Python allocates all that is asked for, and most of these files are short.
+            count = min(_BLOCK_BYTES, status.st_size - cursor.offset)
+            block = os.pread(descriptor, count, cursor.offset)
             full = len(block) == _BLOCK_BYTES
             # An error's lines stay together where the block can end before a stamp.
             data = (full and is_pythons and block[: block.rfind(b"\n2") + 1]) or _whole_lines(block)

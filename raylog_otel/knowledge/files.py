@@ -1,9 +1,9 @@
 """The files that Ray and libtpu write, and what the name of one tells."""
 
 import re
-from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
+from typing import NamedTuple
 
 from raylog_otel.knowledge import exec_jobs, layouts, timestamps
 from raylog_otel.records import Part, Value
@@ -29,7 +29,7 @@ RAYLET_LOG = re.compile(r"raylet(?:\.(\d+))?\.out(?:\.(\d+))?")  # The node's nu
 PORT_FILE = re.compile(r"runtime_env_agent_port_([0-9a-f]+)")  # Beside logs/, named for its node.
 
 
-class Kind(Enum):
+class Kind(IntEnum):  # A plain Enum is hashed by Python code.
     WORKER = auto()
     DRIVER = auto()
     CORE = auto()
@@ -46,8 +46,7 @@ class Kind(Enum):
     CUSTOM = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class LogInfo:
+class LogInfo(NamedTuple):
     """What a log's name tells.
 
     `key` is a path under logs/, or under TPU_FOLDER, or an absolute one for a user's file.
@@ -121,12 +120,10 @@ _ROWS = [
         (Kind.SYSTEM, Source.SYSTEM, r".*"),
     )
 ]
-_ROTATED = re.compile(r"(.+)\.(\d{1,4})", re.DOTALL)
+_MOST_ROTATION_DIGITS = 4
 _TPU_NAME = re.compile(_TPU_FILE)
-# Rewritten in place, or not text: profiles, spilled objects and archives.
-_NOT_A_LOG = re.compile(
-    r"(?:.*/)?debug_state[^/]*\.txt|.*\.(?i:gz|tgz|tar|zip|bz2|xz|zst|bin|prof|nsys-rep|svg|pb)"
-)
+# Not text: profiles, spilled objects and archives.
+_BINARY = {"gz", "tgz", "tar", "zip", "bz2", "xz", "zst", "bin", "prof", "nsys-rep", "svg", "pb"}
 # Where Ray's profilers write, whatever the format: memray, Nsight, ROCm, torch, JAX and py-spy.
 _PROFILE = re.compile(
     r"(?:memray|nsight|rocprof_sys|profiles)/.*|\w{1,40}_cpu_profiling\.\w+", re.DOTALL
@@ -157,34 +154,38 @@ def core_log(worker: LogInfo) -> str:
 def part_of(key: str) -> Part | None:
     """The log that a file is a part of, given its key as if it had never been moved or rotated."""
     key = key.removeprefix(OLD_FOLDER)
-    if _PROFILE.fullmatch(key) or layouts.MAC_METADATA.fullmatch(key.rpartition("/")[2]):
+    name = key.rpartition("/")[2]
+    if _PROFILE.fullmatch(key) or layouts.MAC_METADATA.fullmatch(name):
         return None
-    rotated = _ROTATED.fullmatch(key)
-    if rotated and not _TPU_NAME.fullmatch(key.rpartition("/")[2]):
-        return Part(rotated[1], int(rotated[2]))
-    return None if _NOT_A_LOG.fullmatch(key) else Part(key, 0)
+    stem, dot, ending = key.rpartition(".")
+    is_numbered = stem and ending.isdecimal() and len(ending) <= _MOST_ROTATION_DIGITS
+    if is_numbered and not _TPU_NAME.fullmatch(name):
+        return Part(stem, int(ending))
+    is_rewritten = ending == "txt" and name.startswith("debug_state")
+    return None if is_rewritten or (dot and ending.lower() in _BINARY) else Part(key, 0)
 
 
 @lru_cache(maxsize=1024)
 def describe(key: str) -> LogInfo:
-    kind, source, found = next(
-        (kind, source, found)
-        for kind, source, pattern in _ROWS
-        if (found := pattern.fullmatch(key))
-    )
-    stated = found.groupdict("")
+    for kind, source, pattern in _ROWS:
+        if found := pattern.fullmatch(key):
+            return _described(key, kind, source, found.groupdict(""))
+    raise AssertionError("the last row matches every key")
+
+
+def _described(key: str, kind: Kind, source: str, stated: dict[str, str]) -> LogInfo:
     job_id = stated.get("job_id", "")
     number = stated.get("node_number")
     return LogInfo(
         key,
         kind,
         source,
-        job_id="" if job_id == NO_JOB else job_id,
-        submission_id=stated.get("submission_id", ""),
-        worker_id=stated.get(Attr.WORKER_ID, ""),
-        pid=int(stated.get("pid") or 0),
-        node_number=None if number is None else int(number or 0),
-        stream=stated.get("stream", ""),
-        level=stated.get("level", ""),
-        begun=stated.get("stamp", ""),
+        "" if job_id == NO_JOB else job_id,
+        stated.get("submission_id", ""),
+        stated.get("worker_id", ""),
+        int(stated.get("pid") or 0),
+        None if number is None else int(number or 0),
+        stated.get("stream", ""),
+        stated.get("level", ""),
+        stated.get("stamp", ""),
     )

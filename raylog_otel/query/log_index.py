@@ -179,12 +179,12 @@ class LogIndex:
         worker = index.workers.get(log.worker_id)
         if log.kind is Kind.WORKER and not (worker and worker.job_id):
             return None  # Its marker may come later.
-        is_plain = worker and not owners.is_of_serve(worker)
-        alike = (
-            (log.job_id or worker.job_id, worker.submission_id)
-            if worker and is_plain
-            else (log.key,)
-        )
+        if submission_id := log.submission_id or (worker and worker.submission_id):
+            alike = Tag.SUBMISSION_ID, submission_id
+        elif worker and not owners.is_of_serve(worker):
+            alike = Tag.JOB_ID, log.job_id or worker.job_id
+        else:
+            alike = Attr.FILE, log.key
         if (owner := self._owners.get(alike)) is None:
             owner = owners.of_log(log, ParserState(), index, self._session_start)
             self._owners[alike] = owner
