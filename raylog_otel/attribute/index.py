@@ -207,8 +207,8 @@ class OwnerIndex:
         self.serve_instances: Recent[str, None] = Recent()  # Those with a file of their own.
         self.ranks: Recent[tuple[str, int], int] = Recent()  # By node id and pid.
         self.datasets: Recent[bytes, str] = Recent()  # To the submission that ran each.
-        self.driver_lines: Recent[int, None] = Recent()  # See `line_key`.
-        self.setup_lines: Recent[int, None] = Recent()
+        self.driver_lines: dict[int, None] = {}  # See `line_key`.
+        self.setup_lines: dict[int, None] = {}
         self.tpu_levels: Recent[int, frozenset[str]] = Recent()  # Which files each pid has.
         self.tpu_offsets: Recent[int, int] = Recent()  # From UTC, by pid.
         self.has_data_log = False

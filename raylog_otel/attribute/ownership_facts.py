@@ -8,7 +8,7 @@ from sys import intern
 from typing import NamedTuple
 
 from raylog_otel.attribute.applications import Claim
-from raylog_otel.attribute.bounded import Recent
+from raylog_otel.attribute.bounded import LIMIT, forget_oldest
 from raylog_otel.attribute.index import RAY_ITSELF, Execution, OwnerIndex, line_key
 from raylog_otel.attribute.installs import Env, Install, QuotedFailure, Role, read_env
 from raylog_otel.attribute.waits import WAIT_SEARCH, read_wait
@@ -233,12 +233,13 @@ def _setup(excerpt: Excerpt, index: OwnerIndex) -> None:
         index.installs.reused.add(excerpt.time(found), found["hash"].decode())
 
 
-def _note_lines(excerpt: Excerpt, keys: Recent[int, None]) -> None:
-    places = map(re.Match.groups, matching_lines(messages.PYTHON_LINE, excerpt.data))
-    for stamp, milliseconds, file, line in dict.fromkeys(places):
-        time = excerpt.clock.exact(stamp, milliseconds) // MILLISECOND
-        if (key := line_key(time, file.decode(errors="replace"), int(line))) not in keys:
-            keys[key] = None
+def _note_lines(excerpt: Excerpt, keys: dict[int, None]) -> None:
+    exact = excerpt.clock.exact
+    for found in matching_lines(messages.PYTHON_LINE, excerpt.data):
+        stamp, milliseconds, file, line = found.groups()
+        time = exact(stamp, milliseconds) // MILLISECOND
+        keys[line_key(time, file.decode("utf-8", "replace"), int(line))] = None
+    forget_oldest(keys, LIMIT)
 
 
 def _tpu(excerpt: Excerpt, index: OwnerIndex) -> None:

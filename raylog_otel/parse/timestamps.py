@@ -44,9 +44,12 @@ class Clock(dict[bytes, int]):
         self._shift = 0 if offset is None else _offset_at(begun, zone) - offset
 
     def __missing__(self, stamp: bytes) -> int:
-        early, late = self._readings(stamp)
+        early, late = _local(stamp, 0, self._zone)
+        if not early and (found := _FIELDS.fullmatch(stamp)) and not found[1]:
+            early, late = self._in_likeliest_year(stamp)
         if not early:
             return 0
+        early, late = early + self._shift, late + self._shift
         if early == late:
             time = self[stamp] = early
         elif abs(early - self._previous) < _NEAR:
@@ -88,12 +91,6 @@ class Clock(dict[bytes, int]):
     def is_recent(self, time: int) -> bool:
         """Whether a time is within a day of when the bytes were written."""
         return abs(time - self._written) < DAY
-
-    def _readings(self, stamp: bytes) -> tuple[int, int]:
-        early, late = _local(stamp, 0, self._zone)
-        if not early and (found := _FIELDS.fullmatch(stamp)) and not found[1]:
-            early, late = self._in_likeliest_year(stamp)
-        return (early + self._shift, late + self._shift) if early else (0, 0)
 
     def _in_likeliest_year(self, stamp: bytes) -> tuple[int, int]:
         """A line is no older than its file and no newer than its bytes, give or take a zone."""

@@ -1,13 +1,12 @@
 """Pass one session folder through the emitter's own stages, and leave no trace in it."""
 
-import os
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from raylog_otel.config import Settings
@@ -17,11 +16,11 @@ from raylog_otel.node import sessions, state
 from raylog_otel.node.finder import NodeFinder
 from raylog_otel.node.node_files import zone_of
 from raylog_otel.pipeline import Pipeline
-from raylog_otel.query.log_index import WAIT_WORDS, Clues, LogIndex, may_want_process_events
+from raylog_otel.query.log_index import WAIT_WORDS, Clues, LogIndex, Words, may_want_process_events
 from raylog_otel.query.log_parser import LogParser
 from raylog_otel.query.record_filter import as_fields
 from raylog_otel.query.store import Query
-from raylog_otel.query.stored_log import Moved, Place, StoredLog, search_for
+from raylog_otel.query.stored_log import Kept, Moved, Place, StoredLog, search_for
 from raylog_otel.records import CHUNK_BYTES, SECOND, Batch, Chunk, Mark
 from raylog_otel.rules import failure_table
 from raylog_otel.schema import Attr, Event, Source, Tag
@@ -112,7 +111,7 @@ class FolderSnapshot(FolderReader):
         self._places: dict[str, list[Place]] = {}
         self._logs: dict[str, LogInfo] = {}
         self._process_events: list[Place] = []  # Not looked at until a query may want them.
-        self._kept: dict[object, bytes] = {}
+        self._kept = Kept({}, {})
         self._in_order: set[object] = set()  # The waits, and the jobs whose devices' errors are.
         self._list()
         self._pipeline.read_evidence()
@@ -226,7 +225,7 @@ class FolderSnapshot(FolderReader):
             stored = self._find(log)
         except OSError as error:
             self._note_unreadable(log, error)
-            stored = StoredLog(log, (), self._pipeline, {})
+            stored = StoredLog(log, (), self._pipeline, self._kept)
         with closing(stored):
             try:
                 yield stored
@@ -261,7 +260,7 @@ class FolderSnapshot(FolderReader):
     def _add(self, place: Place, paths: Container[str] = ()) -> None:
         if part := self._pipeline.identify(place.path):
             # Without the file that it would be a part of, its number may be a rank's.
-            is_own_log = os.path.isabs(part.log) and part.log not in paths
+            is_own_log = part.log.startswith("/") and part.log not in paths
             key, age = (place.path, 0) if is_own_log else part
             self._places[key].append(Place(place.path, age, place.inode))
             self._logs[key] = files.describe(key)
@@ -293,7 +292,13 @@ class _Sections:
             return False
         first, last = stored.times(section)
         first, last = first - _SLACK, last + _SLACK
-        holds = cache(partial(stored.holds, section))
+        held: dict[tuple[Words, ...], bool] = {}
+
+        def holds(words: tuple[Words, ...]) -> bool:
+            if words not in held:
+                held[words] = stored.holds(section, words)
+            return held[words]
+
         return any(
             since() <= last
             and first <= (query.until or first)

@@ -38,6 +38,13 @@ class Moved(Exception):
     """A part is no longer where it was, so the folder has to be listed again."""
 
 
+class Kept(NamedTuple):
+    """What spares a later reading of a log some of the work of an earlier one."""
+
+    without_echoes: dict[object, bytes]
+    first_stamps: dict[object, list[int]]
+
+
 class _Part(NamedTuple):
     descriptor: int
     age: int
@@ -60,10 +67,11 @@ class StoredLog:
     """
 
     def __init__(
-        self, log: LogInfo, places: Sequence[Place], pipeline: Pipeline, kept: dict[object, bytes]
+        self, log: LogInfo, places: Sequence[Place], pipeline: Pipeline, kept: Kept
     ) -> None:
-        """Raises Moved or OSError. `kept` spares later reads the search through a log's echoes."""
-        self.log, self._pipeline, self._without_echoes = log, pipeline, kept
+        """Raises Moved or OSError."""
+        self.log, self._pipeline = log, pipeline
+        self._without_echoes, self._first_stamps = kept
         self._inodes = tuple(place.inode for place in places)
         with ExitStack() as opened:
             parts = [part for place in places if (part := _open(place, opened)).size]
@@ -170,7 +178,11 @@ class StoredLog:
     @cached_property
     def _times(self) -> list[tuple[int, int]]:
         """Only for Ray's own logs, and only if their clock never went back."""
-        stamps = list(map(self._first_stamp, self.bounds[1:-1])) if self.is_rays else []
+        if not self.is_rays:
+            return []
+        if (key := (self._inodes, self.size, self.mtime)) not in self._first_stamps:
+            self._first_stamps[key] = list(map(self._first_stamp, self.bounds[1:-1]))
+        stamps = self._first_stamps[key]
         known = list(filter(None, stamps))
         if not known or known != sorted(known):
             return []
