@@ -38,7 +38,7 @@ def of_setup_lines(
 
     @cache
     def of_supervisor(install: Install) -> Owner:
-        return _of_supervisor(install, index, nodes)
+        return _of_supervisor(install, index.installs.askers(install), index, nodes)
 
     @cache
     def of_line(time_ms: int, env_hash: str) -> Owner:
@@ -80,7 +80,7 @@ def of_install(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owne
     job_ids = {job_id for job_id, _ in askers}
     for_users = {job_id for job_id in job_ids if index.jobs.is_users(job_id)}
     if install.env.like_supervisors and not for_users:
-        return _of_supervisor(install, index, nodes)
+        return _of_supervisor(install, askers, index, nodes)
     if not install.env.like_supervisors:
         job_ids = {job_id for job_id in job_ids if not index.jobs.is_internal(job_id)}
     if len(job_ids) == 1:
@@ -95,10 +95,12 @@ def of_install(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owne
     return Owner(question=awaiting("reply to", install.end) if is_over else None)
 
 
-def _of_supervisor(install: Install, index: OwnerIndex, nodes: SessionNodes) -> Owner:
+def _of_supervisor(
+    install: Install, askers: set[tuple[str, int]], index: OwnerIndex, nodes: SessionNodes
+) -> Owner:
     """An install for a submission that has no job yet."""
     installs = index.installs
-    node_id = _node_id(installs.askers(install), nodes)
+    node_id = _node_id(askers, nodes)
     numbered = [nodes.numbered(install.node_number)] if install.node_number else []
     node_ids = {node.node_id for node in numbered or nodes.all if node}
     waiting = installs.waiting_supervisors(install, node_ids)
