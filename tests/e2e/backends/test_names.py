@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from raylog_otel.schema import ABRUPT_END
 from tests.e2e.backends import library
 from tests.e2e.backends.node import shipping
 from tests.e2e.backends.stand_ins import STAND_INS
@@ -12,6 +13,8 @@ from tests.support.components import CONFIGS
 PLACEHOLDERS = "SUBMISSION_ID NODE_ID ENV_HASH OWNER NAME TRIAL APPLICATION"
 # The incident runs none of Ray's libraries. tests/collector_config holds these to the schema.
 OF_LIBRARIES = {"rank", "tune.trial", "serve.application", "serve.deployment", "serve.replica"}
+# No emitter of the incident outlives a killed raylet. tests/e2e/test_pods.py has one that does.
+OF_A_KILLED_RAYLET = ABRUPT_END.split()
 LANGUAGES = {
     "loki": """by count_over_time line_format max max_over_time offset or sum topk unless unwrap
         and on at label_format unixEpochMillis if end __line__ __timestamp__
@@ -38,7 +41,8 @@ def sent(incident):
     added_by_the_store = re.compile(r"_|scope\.|severity_|event_name")
     names = {name for row in incident.rows for name in row if not added_by_the_store.match(name)}
     keys = ("event.name", "service.name", "reason", "cache_hit", "log_origin")
-    return names | OF_LIBRARIES, {row[key] for row in incident.rows for key in keys if key in row}
+    values = {row[key] for row in incident.rows for key in keys if key in row}
+    return names | OF_LIBRARIES, {*values, *OF_A_KILLED_RAYLET}
 
 
 @pytest.mark.parametrize("backend", library.BACKENDS)
