@@ -101,7 +101,8 @@ def write_backlog(logs: Path, records: int, workers: int = 50) -> "array[int]":
 def write_replay(logs: Path, passes: int) -> int:
     """Writes each captured file over and over, with a numbered line after each pass.
 
-    Returns how many numbered lines there are.
+    Returns how many numbered lines there are. They pass for Ray's own, since a failure's summary
+    would quote a driver's last line, and that would count as a repeat.
     """
     seq = 0
     for source in sorted(CORPUS.rglob("*.*")):
@@ -113,7 +114,7 @@ def write_replay(logs: Path, passes: int) -> int:
         with target.open("wb") as file:
             for _ in range(passes):
                 stamp = _stamp(time.time_ns() // 10**6)
-                file.write(text + f"{stamp}\tINFO replay.py:1 -- seq={seq} done\n".encode())
+                file.write(text + f"{stamp}\tINFO node.py:1 -- seq={seq} done\n".encode())
                 seq += 1
     return seq
 

@@ -15,7 +15,7 @@ from raylog_otel.knowledge import messages
 from raylog_otel.knowledge.failures.row import Role
 from raylog_otel.knowledge.libraries import TRAIN_PRINTS
 from raylog_otel.records import INFO, Entry
-from raylog_otel.schema import Attr, Tag
+from raylog_otel.schema import Attr, Origin, Tag
 
 _LINES_TO_GO_ON = 3
 # Advice on retrying is no retry.
@@ -217,6 +217,8 @@ def _is_trains(entry: Entry) -> bool:
 
 def _is_own_line(entry: Entry) -> bool:
     body = entry.body
+    if entry.severity == INFO and entry.get(Attr.ORIGIN) == Origin.RAY:
+        return False
     is_foreign = messages.NOT_THE_DRIVERS.match(body) or body.startswith(_IGNORED)
     return any(map(str.isalnum, body)) and not (
         is_foreign or _OF_A_CRASH.match(body) or _OF_A_SHELL.match(body) or _BOILERPLATE.match(body)

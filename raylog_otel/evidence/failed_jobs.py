@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from raylog_otel.attribute import owners
+from raylog_otel.attribute import origins, owners
 from raylog_otel.attribute.index import OwnerIndex, event_field, event_key
 from raylog_otel.diagnose.diagnosis import diagnose
 from raylog_otel.diagnose.job import Job, JobRecords, Scope
@@ -213,6 +213,7 @@ class FailedJobs:
             frames = frame(chunk, self._dialects[log.kind], clock, state.rest, state.joined)
             state.rest, state.joined = frames.rest, frames.joined
             state.timeline.place(key, frames.records, chunk, Starts())
+            origins.mark_rays_lines(log, piece, frames.records)
             state.wraps = self._masker.mask(piece, frames.records, state.wraps)
             for run in marker_runs(chunk, frames.records, state):
                 names = self._masker.attributes(state.names())

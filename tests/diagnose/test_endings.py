@@ -204,6 +204,19 @@ def test_an_end_with_no_exception_gives_the_code_or_signal(job, why, output, cod
     assert answer["kind"] == kind and words in answer["summary"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "worker.py:2007 -- Started a local Ray instance. View the dashboard at 127.0.0.1:8265",
+        "packaging.py:393 -- Successfully pushed file package 'gcs://_ray_pkg_7f3c.zip'.",
+    ],
+)
+def test_what_ray_logs_as_it_connects_is_not_the_programs_last_line(scene, job, why, line):
+    job.driver(10, f"no shard 7\n{scene.head.stamp(10)}\tINFO {line}")
+    job.exit(11, 3)
+    assert why()["summary"] == "its entrypoint exited with code 3: no shard 7"
+
+
 def test_a_workers_segfault_is_named_with_its_signal_and_the_users_frame(job, why):
     job.task(10, 11, SEGFAULT, name="decode")
     job.crash(10, 11)

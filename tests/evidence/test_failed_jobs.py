@@ -67,6 +67,7 @@ def diagnoses(records):
     ]
 
 
+RAY_STARTED = "2024-01-01 10:00:30,000\tINFO worker.py:2007 -- Started a local Ray instance.\n"
 NCCL_ABORT = (
     "[rank0]:[E0101 10:00:50.764999389 ProcessGroupNCCL.cpp:685] [Rank 0] Watchdog caught "
     "collective operation timeout: WorkNCCL(SeqNum=2817, OpType=ALLREDUCE, Timeout(ms)=600000)\n"
@@ -92,6 +93,7 @@ REQUEST_FAILED = (
     [
         (raised("torch.OutOfMemoryError: CUDA out of memory."), "gpu", "GPU ran out of memory"),
         ("the score is below the threshold\n", "exit", "below the threshold"),
+        ("no shard 7\n" + RAY_STARTED, "exit", "code 1: no shard 7"),
         (
             echoed(raised("ZeroDivisionError: division by zero"), pid=994)
             + echoed(NCCL_ABORT)
@@ -115,7 +117,7 @@ REQUEST_FAILED = (
             "TypeError: no int",
         ),
     ],
-    ids=["gpu", "exit", "a rank's error behind a timeout", "set-up hook", "replica"],
+    ids=["gpu", "exit", "Ray's own last line", "a rank's error behind a timeout", "set-up hook", "replica"],
 )
 def test_the_event_names_the_cause_that_the_drivers_log_shows(stages, output, cause, words):
     [(found, _, summary)] = diagnoses(fail(stages(), output).read(EVENTS))
