@@ -117,7 +117,14 @@ REQUEST_FAILED = (
             "TypeError: no int",
         ),
     ],
-    ids=["gpu", "exit", "Ray's own last line", "a rank's error behind a timeout", "set-up hook", "replica"],
+    ids=[
+        "gpu",
+        "exit",
+        "Ray's own last line",
+        "a rank's error behind a timeout",
+        "set-up hook",
+        "replica",
+    ],
 )
 def test_the_event_names_the_cause_that_the_drivers_log_shows(stages, output, cause, words):
     [(found, _, summary)] = diagnoses(fail(stages(), output).read(EVENTS))

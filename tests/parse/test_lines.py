@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylog_otel.parse import lines
+from raylog_otel.parse.framing import MAX_RECORDS
 from raylog_otel.records import CHUNK_BYTES, ERROR, SECOND, Chunk, Mark
 from tests.parse.test_blocks import BLOCKS, CHAINED, TRACEBACK, prefixed
 from tests.parse.test_framing import PIECES, quick
@@ -155,13 +156,19 @@ def test_tracebacks_that_are_spread_too_wide_lose_no_line(stages):
     )
 
 
-@pytest.mark.parametrize("last_words", [TRACEBACK, "ERROR:a:b"])
-def test_a_step_through_the_last_words_of_dead_ranks_takes_half_a_chunk(stages, last_words):
+@pytest.mark.parametrize(
+    "last_words",
+    [TRACEBACK, "ERROR:a:b", "ERROR:a:" + "b" * 200],
+    ids=["traceback", "short error", "long error"],
+)
+def test_a_step_through_dead_ranks_last_words_takes_half_a_chunk_or_many_lines(stages, last_words):
     """A step that took only a few records would read each line many times."""
     text = "".join(prefixed(f"[rank{rank}]: ", last_words) + "\n" for rank in range(20_000))
     chunk = Chunk(ERR, text.encode()[:CHUNK_BYTES], 0, (Mark(CHUNK_BYTES, WRITTEN),), more=True)
 
-    assert stages().pipeline.process(chunk, 0).consumed > CHUNK_BYTES // 2 - 1000
+    taken = chunk.data[: stages().pipeline.process(chunk, 0).consumed]
+
+    assert len(taken) > CHUNK_BYTES // 2 - 1000 or taken.count(b"\n") > 0.9 * MAX_RECORDS
 
 
 @pytest.mark.parametrize(

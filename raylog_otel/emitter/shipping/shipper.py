@@ -161,8 +161,8 @@ class Shipper:
 def share_heap_among_threads() -> None:
     """Call it before any thread starts.
 
-    glibc gives each thread a heap of its own, which keeps what that thread once needed: 15 MiB in
-    all for eight senders. Under the GIL they seldom allocate at the same time anyway.
+    glibc gives each thread a heap of its own, which keeps what that thread once needed: about
+    2 MiB for each sender. Under the GIL they seldom allocate at the same time anyway.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has no such heaps.
         mallopt(_M_ARENA_MAX, 1)
