@@ -19,6 +19,8 @@ from benchmarks.shippers import OURS, Shipper
 from benchmarks.sink import Sink
 from benchmarks.workload import ONE_LINE_KINDS, Worker
 
+_ONE_FOR_EACH_FILE = ("print", "python")
+
 
 @dataclass
 class _Run:
@@ -79,12 +81,17 @@ def steady(bench: Bench) -> Result:
     for shipper in bench.on_the_job:
         logs, row = bench.new_session(), {"Shipper": shipper.name}
         (worker,) = _quiet_workers(logs, 1)
-        with _running(shipper, logs, 1, count) as run:
+        with _running(shipper, logs, 1, len(_ONE_FOR_EACH_FILE) + count) as run:
             run.await_start(shipper)
+            # How soon a line in an idle file is seen is for `quiet` to measure.
+            for seq, kind in enumerate(_ONE_FOR_EACH_FILE, 1):
+                worker.write_now(kind, seq)
+            time.sleep(1)
             with run.metered(row):
                 began = time.monotonic()
-                for seq in range(1, count + 1):
-                    sleep_until(began + seq / 1000)
+                for index in range(count):
+                    sleep_until(began + index / 1000)
+                    seq = 1 + len(_ONE_FOR_EACH_FILE) + index
                     run.write(worker, seq, tuple(workload.MIX))
             row |= _percentiles(run.finish())
             row["Wire bytes a record"] = run.sink.wire_bytes / count
