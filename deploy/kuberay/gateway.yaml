@@ -15,7 +15,7 @@ kind: Deployment
 metadata:
   name: raylog-gateway
 spec:
-  # One is spare. The other carries 150 nodes that each write 100 lines a second.
+  # One is spare. The other carries 80 nodes that each write 100 lines a second.
   # docs/deployment.md has the replicas for larger clusters.
   replicas: 2
   selector:
