@@ -162,6 +162,16 @@ def _runtime_env(before: Run, after: Run) -> Iterator[Difference]:
         was, now = before.runtime_env[key], after.runtime_env[key]
         if now - was or (was - now and _has_installed_all(before, after)):
             yield Difference(Topic.RUNTIME_ENV, key, _some(was - now), _some(now - was))
+    # Not the other way round: a run that failed may not have come to the task that asks for them.
+    key = runtime_envs.REQUIREMENTS
+    if key in after.runtime_env and _has_asked_for_no_package(before):
+        now = after.runtime_env[key]
+        yield Difference(Topic.RUNTIME_ENV, key, "", _some(now), "the other run shows none")
+
+
+def _has_asked_for_no_package(run: Run) -> bool:
+    has_requirements = run.job.env_hashes or runtime_envs.REQUIREMENTS in run.runtime_env
+    return run.job.state == JobState.SUCCEEDED and not (has_requirements or run.packages.by_name)
 
 
 def _nodes(before: Run, after: Run) -> Iterator[Difference]:

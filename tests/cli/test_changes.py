@@ -288,6 +288,22 @@ def test_other_code_and_the_requirements_of_a_failed_install_are_compared(today,
     assert "Packages were not compared: an install failed in this run." in why("bad").out
 
 
+@pytest.mark.parametrize(
+    "status, env, is_new",
+    [("SUCCEEDED", "", True), ("SUCCEEDED", ENV, False), ("FAILED", "", False)],
+)
+def test_a_jobs_first_requirements_are_a_change(today, why, status, env, is_new):
+    today.run("good", 0, status, env=env)
+    agent = {"log_source": "runtime_env", **today.run("bad", 20, "FAILED")}
+    today.add(21, 'Failed to create runtime env {"pip": {"packages": ["torhc"]}}.', **agent)
+    today.add(23, "giving up", event__name="ray.runtime_env_failed", **agent)
+
+    summary = why("bad", "--against", "good", "--json").json["changes"]["summary"]
+
+    assert summary == "requirements torhc (the other run shows none)" * is_new
+    assert differences(why("good", "--against", "bad", "--json")) == []
+
+
 def test_what_an_entrypoint_installs_is_compared(today, why):
     said = "Successfully installed six-1.0", "Requirement already satisfied: six in /usr/lib (2.0)"
     for name, at, status, line in zip(

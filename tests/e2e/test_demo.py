@@ -47,6 +47,7 @@ def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark,
     _, jobs, install, memory, report = result.stdout.split("$ raylog-otel ")
     assert re.search(r"^memory-hog .* FAILED .*\s+oom +out of memory", jobs, re.MULTILINE)
     assert "broken-install failed (install): does-not-exist could not be installed" in install
+    assert "Changed since train: requirements does-not-exist" in install
     assert re.search(r"memory-hog failed \(oom\): .* Ray killed load_dataset", memory)
     page = Path(mark, "raylog-otel-demo.html")
     assert page.as_uri() in report
