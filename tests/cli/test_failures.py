@@ -17,6 +17,12 @@ HOSTS = {HEAD: "head", GOOD: "gpu-1", BAD: "gpu-2"}
 DISK = "OSError: [Errno 28] No space left on device"
 
 
+@pytest.fixture(autouse=True)
+def _now(monkeypatch):
+    """A test can run many minutes after it was collected."""
+    monkeypatch.setitem(globals(), "NOW", time.time_ns())
+
+
 def job(submission, ago, error="", on=GOOD, owner="ana", session=SESSION, ends=True):
     """The rows of a job whose driver is on the head. Its name is the start of its id."""
     tags = {"submission_id": submission, "job_name": submission.partition("-")[0]}

@@ -32,6 +32,12 @@ NODE_DIED = (
 NOW = time.time_ns()
 
 
+@pytest.fixture(autouse=True)
+def _now(monkeypatch):
+    """A test can run many minutes after it was collected."""
+    monkeypatch.setitem(globals(), "NOW", time.time_ns())
+
+
 @pytest.fixture
 def why(scene, cli):
     return lambda *words, flags=scene.flags: cli("why", *words, *flags)
