@@ -47,7 +47,10 @@ def write_hours(logs, hours):
             if name == "raylet.out":
                 prefix = f"[{prefix[:23]} I 1 1] (raylet) main.cc:1: "
             text.append(prefix + numbered([count + index], width))
-        os.utime(append(logs / name, "".join(text)), (last, last))
+        # Out of sight: a running emitter would see the file half written, and dated now.
+        path = append(logs.parent / name, "".join(text))
+        os.utime(path, (last, last))
+        path.rename(logs / name)
         count += lines
     return count
 
