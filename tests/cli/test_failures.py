@@ -16,11 +16,7 @@ HEAD, GOOD, BAD = "aa" * 28, "bb" * 28, "cc" * 28
 HOSTS = {HEAD: "head", GOOD: "gpu-1", BAD: "gpu-2"}
 DISK = "OSError: [Errno 28] No space left on device"
 
-
-@pytest.fixture(autouse=True)
-def _now(monkeypatch):
-    """A test can run many minutes after it was collected."""
-    monkeypatch.setitem(globals(), "NOW", time.time_ns())
+pytestmark = pytest.mark.usefixtures("fresh_now")
 
 
 def job(submission, ago, error="", on=GOOD, owner="ana", session=SESSION, ends=True):

@@ -31,11 +31,7 @@ NODE_DIED = (
 )
 NOW = time.time_ns()
 
-
-@pytest.fixture(autouse=True)
-def _now(monkeypatch):
-    """A test can run many minutes after it was collected."""
-    monkeypatch.setitem(globals(), "NOW", time.time_ns())
+pytestmark = pytest.mark.usefixtures("fresh_now")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Fixtures for the commands that read records back."""
 
 import json
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -42,6 +43,12 @@ def cli(capsys):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def fresh_now(request, monkeypatch):
+    """Renews the module's `NOW`, since a test can run many minutes after it was collected."""
+    monkeypatch.setattr(request.module, "NOW", time.time_ns())
 
 
 @pytest.fixture
