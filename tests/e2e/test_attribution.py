@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.receiver import Receiver
-from tests.support.waiting import until
 
 TASKS = """
     import ctypes, logging, os, time, ray
@@ -193,11 +192,8 @@ def test_no_record_has_a_wrong_tag_or_a_secret_and_ray_has_no_new_job(cluster, j
     assert len(cluster.api("/api/jobs/")) == len(jobs)
 
 
-def test_the_child_that_asks_the_gcs_leaves_when_the_questions_stop(cluster, jobs):
-    def children():
-        return [each for node in cluster.nodes.values() for each in node.emitters[0].children()]
-
-    until(lambda: not children(), what=children)
+def test_the_emitter_asks_the_gcs_without_a_child_process(cluster, jobs):
+    assert [each for node in cluster.nodes.values() for each in node.emitters[0].children()] == []
 
 
 def test_the_report_of_a_memory_kill_arrives_from_a_node_that_is_then_stopped(cluster, jobs):

@@ -56,15 +56,17 @@ def test_the_demo_shows_each_jobs_lines_with_their_tags_and_passes_them_on(mark,
 
 
 def test_ctrl_c_leaves_no_process_and_no_folder(mark):
-    def raylet():
-        with suppress(psutil.Error):
-            return next(
-                (process for process in processes(mark) if process.name() == "raylet"), None
-            )
+    def raylets_home():
+        """A raylet's child has its name, and for a moment no variables as it becomes an agent."""
+        for process in processes(mark):
+            with suppress(psutil.Error):
+                if process.name() == "raylet" and (home := process.environ().get("HOME")):
+                    return home
+        return None
 
     with subprocess.Popen([*COMMAND, "demo"], stderr=subprocess.PIPE, text=True) as demo:
         try:
-            folder = Path(until(raylet, 180).environ()["HOME"]).parent
+            folder = Path(until(raylets_home, 180)).parent
         finally:
             demo.send_signal(signal.SIGINT)
         assert "Traceback" not in demo.communicate(timeout=60)[1]

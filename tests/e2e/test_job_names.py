@@ -127,10 +127,11 @@ def test_a_jobs_events_have_its_entrypoint_and_metadata_with_no_secret(cluster):
 
 
 def test_copied_folders_list_the_same_jobs_and_not_rays_own(cluster, tmp_path):
+    drafts = ("*.new", "*.[0-9]*[0-9]")  # The running emitter may rename one as it is copied.
+    ignore = shutil.ignore_patterns("sockets", "*.sock", "runtime_resources", *drafts)
     flags = []
     for node in cluster.nodes.values():
         copy = tmp_path / node.name / node.session_dir.name
-        ignore = shutil.ignore_patterns("sockets", "*.sock", "runtime_resources", "*.[0-9]*[0-9]")
         flags += ["--session-dir", shutil.copytree(node.session_dir, copy, True, ignore)]
 
     jobs = json.loads(raylog_otel("jobs", "--json", *flags).stdout)["jobs"]

@@ -26,6 +26,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from raylog_otel.demo.environment import offline_environ, thin_python
 from tests.support.pods import Pod, unavailable
 from tests.support.waiting import until
@@ -107,8 +109,8 @@ class RayNode:
 
     @property
     def raylet(self):
-        (raylet,) = self.container.processes("raylet/raylet ")
-        return raylet
+        """The oldest: a worker has the raylet's command line until it runs its own."""
+        return min(self.container.processes("raylet/raylet "), key=psutil.Process.create_time)
 
     @property
     def emitters(self):

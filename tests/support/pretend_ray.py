@@ -92,7 +92,7 @@ class Host:
         return self
 
     def __exit__(self, *_):
-        for process in sorted(self.processes(), key=lambda process: process.pid):
+        for process in sorted(self.processes(), key=psutil.Process.create_time):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
@@ -124,7 +124,7 @@ class Host:
         return found
 
     def raylet(self, node_id="a1"):
-        return min(self.processes(f"--node_id={node_id}"), key=lambda process: process.pid)
+        return min(self.processes(f"--node_id={node_id}"), key=psutil.Process.create_time)
 
     @property
     def emitters(self):
