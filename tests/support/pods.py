@@ -65,7 +65,8 @@ class Pod:
         subprocess.run([*self._enter, "ip", *arguments.split()], check=True)
 
     def become_switch(self):
-        self.ip("link add eth0 type bridge")
+        # Else it takes the lowest address of its ports, and a new pod can cut the others off.
+        self.ip("link add eth0 address 02:00:00:00:00:01 type bridge")
         self._bring_up()
 
     def plug_into(self, switch):
